@@ -1,0 +1,1 @@
+//! Plans sweeps, schedules their tasks, stores the results and reports them.

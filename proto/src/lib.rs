@@ -1,0 +1,1 @@
+//! The gRPC protocol, package evgraft.v1.

@@ -1,0 +1,9 @@
+//! What the orchestrator and the workers agree on: ids, specs, tasks, scores and stored formats. No tensors.
+
+pub mod cnn;
+pub mod id;
+pub mod outcome;
+pub mod random;
+pub mod spec;
+pub mod stored;
+pub mod task;

@@ -1,0 +1,82 @@
+//! The corpus model: documents that keep their text, and annotations that point into it.
+
+use evgraft_core::stored::Stored;
+use serde::{Deserialize, Serialize};
+
+use crate::{ByteSpan, TokenSpan};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Corpus {
+    pub documents: Vec<Document>,
+}
+
+impl Stored for Corpus {
+    const KIND: &'static str = "corpus";
+    const VERSION: u32 = 1;
+}
+
+/// Tokens, sentences and entities never depend on the events, or hidden labels would leak through them. So a trigger
+/// may start or end inside a token.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Document {
+    pub id: String,
+    pub text: String,
+    /// In order, and not overlapping.
+    pub tokens: Vec<ByteSpan>,
+    /// In order and never empty; together they cover every token.
+    pub sentences: Vec<TokenSpan>,
+    pub entities: Vec<Entity>,
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entity {
+    pub label: String,
+    pub span: ByteSpan,
+    /// The whole span, where the corpus marks no head.
+    pub head: ByteSpan,
+    /// Whether a detector may see it. BioNLP's `.a2` entities are part of the answer, not of the input.
+    pub given: bool,
+}
+
+/// Several events may share a trigger.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub label: String,
+    pub trigger: ByteSpan,
+    pub arguments: Vec<Argument>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Argument {
+    pub role: String,
+    /// The entity's span, or the trigger's where the argument is an event.
+    pub span: ByteSpan,
+}
+
+impl Document {
+    pub fn slice(&self, span: ByteSpan) -> &str {
+        &self.text[span.range()]
+    }
+
+    /// The tokens that `span` overlaps; empty when it holds only white space.
+    pub fn tokens_in(&self, span: ByteSpan) -> TokenSpan {
+        let start = self.tokens.partition_point(|token| token.end <= span.start);
+        let end = self.tokens.partition_point(|token| token.start < span.end);
+        TokenSpan::new(start as u32, end.max(start) as u32)
+    }
+
+    /// The text that a span of at least one token covers.
+    pub fn bytes_of(&self, span: TokenSpan) -> ByteSpan {
+        ByteSpan::new(self.tokens[span.start as usize].start, self.tokens[span.end as usize - 1].end)
+    }
+
+    /// The distinct triggers of the events whose label is `wanted`, in order.
+    pub fn triggers(&self, wanted: impl Fn(&str) -> bool) -> Vec<ByteSpan> {
+        let mut spans: Vec<_> =
+            self.events.iter().filter(|event| wanted(&event.label)).map(|event| event.trigger).collect();
+        spans.sort_unstable();
+        spans.dedup();
+        spans
+    }
+}

@@ -1,0 +1,39 @@
+//! Half-open spans whose unit is part of their type.
+
+use std::{marker::PhantomData, ops::Range};
+
+use serde::{Deserialize, Serialize};
+
+/// Bytes of a document's UTF-8 text: the unit that the corpus model uses.
+pub type ByteSpan = Span<unit::Byte>;
+/// Unicode code points of a document's text: the unit that users see.
+pub type CharSpan = Span<unit::Char>;
+/// Tokens of a document.
+pub type TokenSpan = Span<unit::Token>;
+
+pub mod unit {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub enum Byte {}
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub enum Char {}
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub enum Token {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(bound = "")]
+pub struct Span<Unit> {
+    pub start: u32,
+    pub end: u32,
+    unit: PhantomData<Unit>,
+}
+
+impl<Unit> Span<Unit> {
+    pub const fn new(start: u32, end: u32) -> Self {
+        Self { start, end, unit: PhantomData }
+    }
+
+    pub fn range(&self) -> Range<usize> {
+        self.start as usize..self.end as usize
+    }
+}

@@ -1,0 +1,1 @@
+//! A worker process: takes tasks from an orchestrator and runs them.
