@@ -1,1 +1,4 @@
 //! Plans sweeps, schedules their tasks, stores the results and reports them.
+
+pub mod plan;
+pub mod report;

@@ -6,4 +6,5 @@ pub mod outcome;
 pub mod random;
 pub mod spec;
 pub mod stored;
+pub mod suggest;
 pub mod task;

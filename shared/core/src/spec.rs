@@ -1,1 +1,11 @@
-//! Sweep specs.
+//! Sweep specs: the file that a user writes, and the sweep that a client submits. Both are valid once they exist.
+
+mod experiment;
+mod file;
+mod method;
+mod sweep;
+
+pub use experiment::{Design, Experiment, Invalid, MAX_CELLS, Split};
+pub use file::{CorpusPaths, DEFAULT_MODEL, MAX_SPEC_BYTES, SpecError, SweepSpec, VectorSource};
+pub use method::Method;
+pub use sweep::Sweep;
