@@ -37,3 +37,12 @@ impl<Unit> Span<Unit> {
         self.start as usize..self.end as usize
     }
 }
+
+impl ByteSpan {
+    /// The span without white space at its edges, unless that is all it holds.
+    pub(crate) fn trimmed(self, text: &str) -> Option<Self> {
+        let rest = text[self.range()].trim_start();
+        let start = self.end - rest.len() as u32;
+        (!rest.is_empty()).then(|| Self::new(start, start + rest.trim_end().len() as u32))
+    }
+}
