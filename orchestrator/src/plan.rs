@@ -1,5 +1,8 @@
 //! From an experiment to its cells, and the checks against the corpora that come before any training.
 
+#[cfg(test)]
+pub(crate) mod tests;
+
 use std::collections::{BTreeSet, HashMap};
 
 use evgraft_core::{
@@ -8,7 +11,7 @@ use evgraft_core::{
     suggest::{hint, quoted},
     task::{CellTask, EventType, Problem, SeedDraw, Task},
 };
-use evgraft_corpus::Corpus;
+use evgraft_corpus::{ByteSpan, Corpus, Document};
 use rand::seq::SliceRandom;
 
 /// A dev set cut from the training corpus takes one document in this many.
@@ -108,13 +111,16 @@ fn check_labels(experiment: &Experiment, train: &Corpus, scored: &Corpus) -> Res
     Ok(())
 }
 
-/// The number of distinct trigger spans of each type.
-pub(crate) fn trigger_counts<'a>(experiment: &'a Experiment, corpus: &Corpus) -> HashMap<&'a str, usize> {
-    let count = |labels: &[String]| {
-        let wanted = |label: &str| labels.iter().any(|member| member == label);
-        corpus.documents.iter().map(|document| document.triggers(wanted).len()).sum()
-    };
-    experiment.types.iter().map(|(name, labels)| (name.as_str(), count(labels))).collect()
+fn trigger_counts<'a>(experiment: &'a Experiment, corpus: &Corpus) -> HashMap<&'a str, usize> {
+    experiment.types.iter().map(|(name, labels)| (name.as_str(), triggers(corpus, labels).count())).collect()
+}
+
+/// The distinct trigger spans of the type that has these `labels`.
+pub(crate) fn triggers<'a>(corpus: &'a Corpus, labels: &[String]) -> impl Iterator<Item = (&'a Document, ByteSpan)> {
+    corpus.documents.iter().flat_map(move |document| {
+        let spans = document.triggers(|label| labels.iter().any(|member| member == label));
+        spans.into_iter().map(move |span| (document, span))
+    })
 }
 
 /// Cuts a fifth of the documents out as a dev set. Returns `(train, dev)`, each in the corpus's order.

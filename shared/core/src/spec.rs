@@ -4,6 +4,8 @@ mod experiment;
 mod file;
 mod method;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 pub use experiment::{Design, Experiment, Invalid, MAX_CELLS, Split};
 pub use file::{CorpusPaths, DEFAULT_MODEL, MAX_SPEC_BYTES, SpecError, SweepSpec, VectorSource};

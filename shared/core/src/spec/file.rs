@@ -9,7 +9,7 @@ use std::{
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indexmap::IndexMap;
 use serde::Deserialize;
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeTable, DeValue, Deserializer};
 
 use super::{Design, Experiment, Invalid, Method, Split, sweep::check_dim};
 use crate::{
@@ -21,6 +21,7 @@ use crate::{
 pub const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const DEFAULT_RANDOM_DIM: usize = 300;
 pub const MAX_SPEC_BYTES: usize = 1 << 20;
+const TOP_KEYS: [&str; 7] = ["name", "methods", "seeds", "draws", "targets", "random_seed", "score_on"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SweepSpec {
@@ -111,11 +112,15 @@ impl SweepSpec {
     /// Reads `text` as if it were the file at `path`.
     pub fn parse(text: &str, path: &Path) -> Result<Self, SpecError> {
         let refuse = |offset, cause| refusal(path, text.as_bytes(), offset, cause);
-        let file: SpecFile = toml::from_str(text).map_err(|error| {
+        let unreadable = |error: toml::de::Error| {
             // A key missing from the top level is blamed on an empty span at the start, which is no line's fault.
             refuse(error.span().filter(|span| span.end > 0).map(|span| span.start), explain(error.message()))
-        })?;
-        file.check(text, path).map_err(|invalid| refuse(locate(text, &invalid), invalid.to_string()))
+        };
+        let root = DeTable::parse(text).map_err(unreadable)?;
+        let tree = DeValue::Table(root.get_ref().clone());
+        let invalid = |invalid: Invalid| refuse(locate(&tree, &invalid), invalid.to_string());
+        check_placement(&tree).map_err(invalid)?;
+        SpecFile::deserialize(Deserializer::from(root)).map_err(unreadable)?.check(text, path).map_err(invalid)
     }
 
     /// The corpus to score on. `None` asks for a dev set cut from the training corpus.
@@ -174,6 +179,18 @@ impl VectorsTable {
     }
 }
 
+/// A key added at the end of a spec lands in its last table, where `targets` would even pass for a type.
+fn check_placement(root: &DeValue) -> Result<(), Invalid> {
+    for table in ["corpus", "vectors", "types", "cnn"] {
+        let holds = |key: &str| root.get(table).is_some_and(|found| found.get_ref().get(key).is_some());
+        if let Some(key) = TOP_KEYS.into_iter().find(|key| holds(key)) {
+            let cause = format!("`{key}` belongs at the top of the file, but here it is under `[{table}]`");
+            return Err(Invalid::at(&[table, key], cause));
+        }
+    }
+    Ok(())
+}
+
 /// An empty path would silently name the spec's own folder.
 fn resolve(folder: &Path, keys: [&str; 2], path: &Path) -> Result<PathBuf, Invalid> {
     if path.as_os_str().is_empty() {
@@ -211,9 +228,8 @@ fn explain(message: &str) -> String {
 }
 
 /// The offset of the invalid setting, or of the nearest table around it where it was left to its default.
-fn locate(text: &str, invalid: &Invalid) -> Option<usize> {
-    let root = DeValue::Table(DeTable::parse(text).ok()?.into_inner());
-    let (mut value, mut offset) = (&root, None);
+fn locate(root: &DeValue, invalid: &Invalid) -> Option<usize> {
+    let (mut value, mut offset) = (root, None);
     for key in invalid.keys.iter().map(String::as_str) {
         let Some(found) = value.get(key) else { return offset };
         (value, offset) = (found.get_ref(), Some(found.span().start));
