@@ -69,8 +69,13 @@ impl TextFile {
 
     /// The lines that are not blank, each with its number.
     pub fn lines(&self) -> impl Iterator<Item = (usize, &str)> {
-        (1..).zip(self.text.lines()).filter(|(_, line)| !line.trim_start().is_empty())
+        (1..).zip(lines(&self.text)).filter(|(_, line)| !line.trim_start().is_empty())
     }
+}
+
+/// Lines end in LF or CRLF, or in CR where the text has no LF.
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split(if text.contains('\n') { '\n' } else { '\r' }).map(|line| line.trim_end_matches('\r'))
 }
 
 /// The name and the lower-case extension of a file, `.gz` aside.

@@ -220,8 +220,9 @@ fn locate(text: &str, index: &CharIndex, skipped: u32, mention: &Mention) -> Res
         fragments.push(bytes.ok_or_else(|| format!("the span {start} {end} runs past the end of the text"))?);
     }
     let found = || fragments.iter().flat_map(|fragment| [" ", &text[fragment.range()]]).skip(1);
+    let matches = |stated| with_plain_spaces(found()).eq(with_plain_spaces([stated].into_iter()));
     if let Some(stated) = mention.text
-        && !with_plain_spaces(found()).eq(with_plain_spaces([stated].into_iter()))
+        && !(matches(stated.trim_end()) || matches(stated))
     {
         let found: String = found().flat_map(str::chars).take(100).collect();
         return Err(format!("the span is given as {}, but the text there is {}", quoted(stated), quoted(&found)));

@@ -55,11 +55,16 @@ impl Format for TextEe {
 
     fn recognises(&self, source: &Source) -> bool {
         let is_json = self.extensions().contains(&source.extension) || source.looks_like_json();
-        // A damaged first line must be reported as such, so the second may vouch for the file.
-        is_json && source.file.lines().take(2).any(|(_, line)| line.contains("\"wnd_id\""))
+        // Anywhere in the file, so that a damaged first line is reported and does not hide the rest.
+        is_json && source.file.text.contains("\"wnd_id\"")
     }
 
     fn read(&self, source: Source, problems: &mut Problems) -> Result<Vec<Document>, ReadError> {
+        if source.file.text.trim_start().starts_with('[') {
+            let message = "this is a JSON array, but TextEE has one object a line: convert it with `jq -c '.[]'`";
+            problems.add(&source.file.path, 1, message);
+            return Ok(Vec::new());
+        }
         let mut documents = Vec::new();
         let mut positions = HashMap::new();
         let mut tokens = Vec::new();
@@ -94,6 +99,7 @@ fn append_sentence(document: &mut Document, window: &Window, tokens: &mut Vec<By
         align(&document.text, start, &window.tokens, tokens);
     }
     let first = document.tokens.len();
+    document.tokens.reserve(tokens.len());
     document.tokens.extend(tokens.iter().filter(|token| token.start < token.end));
     if document.tokens.len() > first {
         document.sentences.push(TokenSpan::new(first as u32, document.tokens.len() as u32));

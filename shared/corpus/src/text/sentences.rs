@@ -1,7 +1,7 @@
 //! The sentence splitter. It decides at each gap between tokens, from the punctuation and the line breaks there.
 
 use super::english;
-use crate::{ByteSpan, TokenSpan};
+use crate::{ByteSpan, TokenSpan, files};
 
 pub(super) fn split(text: &str, tokens: &[ByteSpan]) -> Vec<TokenSpan> {
     let splitter = Splitter { text, tokens, layout: Layout::of(text) };
@@ -53,8 +53,7 @@ impl Layout {
 
     fn of(text: &str) -> Self {
         let (mut breaks, mut capitals, mut wraps, mut wrapped_bytes, mut longest, mut previous) = (0, 0, 0, 0, 0, 0);
-        let line_end = if text.contains('\n') { '\n' } else { '\r' };
-        for line in text.split(line_end).map(str::trim) {
+        for line in files::lines(text).map(str::trim) {
             if previous > 0 && !line.is_empty() {
                 breaks += 1;
                 capitals += usize::from(line.starts_with(char::is_uppercase));
