@@ -48,7 +48,8 @@ pub enum PlanError {
     )]
     NothingToScore { target: String, split: Split },
     #[error(
-        "`seeds` asks for {asked}, but {} has only {available} in the training set: the largest valid size is {available}",
+        "`seeds` asks for {asked}, but {} has only {available} in the training set: \
+         the largest valid size is {available}",
         quoted(target)
     )]
     TooManySeeds { target: String, asked: u32, available: usize },

@@ -74,7 +74,8 @@ fn look(method: Method) -> usize {
 
 /// A method's name after its marker.
 fn method_label(method: Method) -> Markup {
-    html! { span.method { svg viewBox="-7 -7 14 14" aria-hidden="true" { (chart::marker(method, 0.0, 0.0, true)) } (method) } }
+    let marker = chart::marker(method, 0.0, 0.0, true);
+    html! { span.method { svg viewBox="-7 -7 14 14" aria-hidden="true" { (marker) } (method) } }
 }
 
 /// Panels of which the reader sees one at a time, made of radio buttons. Each is a label and its content.

@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use evgraft_core::suggest::printable;
+
 use super::{CellState, Scoreboard, summary::METRICS};
 
 impl Scoreboard {
@@ -31,7 +33,7 @@ impl Scoreboard {
                 CellState::Failed { .. } => "failed",
                 CellState::Done { .. } => "done",
             };
-            let cause = evgraft_core::suggest::printable(state.cause().unwrap_or_default());
+            let cause = printable(state.cause().unwrap_or_default());
             sheet.write_record([&split, status, &as_text(&cause)])?;
         }
         Ok(sheet.flush()?)

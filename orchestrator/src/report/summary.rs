@@ -4,7 +4,7 @@ use std::{fmt, ops::Range};
 
 use evgraft_core::outcome::Scores;
 
-use super::Scoreboard;
+use super::{CellState, Scoreboard};
 
 /// One of a cell's scores.
 #[derive(Clone, Copy)]
@@ -93,7 +93,7 @@ impl Scoreboard {
     /// The mean over `targets` of each one's mean over its finished draws.
     pub(super) fn mean(&self, metric: Metric, method: usize, targets: Range<usize>, size: usize) -> Mean {
         let rows = || targets.clone().map(|target| self.draws(method, target, size));
-        let score = |state: &super::CellState| state.scores().and_then(metric.of);
+        let score = |state: &CellState| state.scores().and_then(metric.of);
         let value = average(rows().filter_map(|draws| average(draws.iter().filter_map(score))));
         let complete = rows().flatten().all(|state| state.scores().is_some());
         let by_draw: Vec<f64> =
@@ -128,11 +128,13 @@ impl fmt::Display for Mean {
     }
 }
 
-/// The position of the highest complete mean above 0, where there are several means to compare.
+/// The position of the highest mean above 0, where there are several and all of them are complete.
 pub(super) fn best(means: &[Mean]) -> Option<usize> {
-    let ranked = means.iter().enumerate().filter(|(_, mean)| mean.complete && means.len() > 1);
-    let values = ranked.filter_map(|(position, mean)| Some((position, mean.value.filter(|&value| value > 0.0)?)));
-    values.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(position, _)| position)
+    if means.len() < 2 || means.iter().any(|mean| !mean.complete) {
+        return None;
+    }
+    let values = means.iter().enumerate().filter_map(|(position, mean)| Some((position, mean.value?)));
+    values.filter(|&(_, value)| value > 0.0).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(position, _)| position)
 }
 
 fn average(values: impl Iterator<Item = f64>) -> Option<f64> {

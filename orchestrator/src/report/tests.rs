@@ -75,7 +75,7 @@ lookup,'=1+1,5,2,,,,,,,,test,pending,
 }
 
 #[test]
-fn a_mean_that_lacks_cells_is_marked_and_never_the_best() {
+fn a_mean_that_lacks_cells_is_marked_and_never_ranked() {
     let board = board(sweep(&format!("{PAIR}\ndraws = 2"), TYPES), |cell| {
         match (cell.method.name(), &*cell.target, cell.draw) {
             ("lookup", "Life", draw) => scored(10.0 + 20.0 * f64::from(draw)),
@@ -89,7 +89,7 @@ fn a_mean_that_lacks_cells_is_marked_and_never_the_best() {
     let table = board.table();
     assert!(table.contains("30.0 ± 7.1") && table.contains("75.0*") && table.contains("90.0*"), "{table}");
     assert!(table.contains("7 of 8 cells done, 1 failed, 0 pending"), "{table}");
-    assert_eq!(summary::best(&board.means(F1, board.all_targets(), 0)), Some(0));
+    assert_eq!([0..2, 1..2].map(|targets| summary::best(&board.means(F1, targets, 0))), [None, Some(1)]);
 
     let html = results(&board, &corpus(&["One died."])).html().unwrap();
     assert!(html.contains("Incomplete.") && html.contains("75.0*") && html.contains("out of memory"));

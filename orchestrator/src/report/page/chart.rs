@@ -96,7 +96,8 @@ impl<'a> Axes<'a> {
             text.tick x=((LEFT + RIGHT) / 2.0) y=(HEIGHT - 6.0) text-anchor="middle" {
                 "Seeds of the target type" @if self.logarithmic { " (logarithmic)" }
             }
-            text.tick transform={ "translate(14 " ((TOP + BOTTOM) / 2.0) ") rotate(-90)" } text-anchor="middle" { (title) }
+            @let upright = format!("translate(14 {}) rotate(-90)", (TOP + BOTTOM) / 2.0);
+            text.tick transform=(upright) text-anchor="middle" { (title) }
         }
     }
 }
@@ -123,7 +124,8 @@ pub(super) fn render(board: &Scoreboard, metric: Metric) -> Markup {
                 g.(colour(*method)) {
                     @for pair in points.windows(2) {
                         @let solid = pair.iter().all(|point| point.mean.complete);
-                        polyline.line.dashed[!solid] points=(axes.polyline(pair.iter().map(|point| (point.size, point.value)))) {}
+                        @let ends = pair.iter().map(|point| (point.size, point.value));
+                        polyline.line.dashed[!solid] points=(axes.polyline(ends)) {}
                     }
                 }
                 @for point in points.iter().filter(|point| shown.contains(&point.size)) {

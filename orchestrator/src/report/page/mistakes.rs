@@ -32,7 +32,7 @@ pub(super) fn by_type(results: &Results) -> Markup {
             thead { tr { th { "Type" } th { "Triggers" } th { "Share" } } }
             tbody { @for name in &board.targets { (commonest(results, name)) } }
         } }
-        p.note { "The share is that of the type's triggers which these words make up: the higher, the less there is to learn." }
+        p.note { "The share is the part of the type's triggers that these words make up." }
         h3 { "Commonest mistakes at " (board.seeds(focus)) }
         (tabs("method", best(&board.means(F1, board.all_targets(), focus)).unwrap_or(0), methods))
     }
@@ -45,7 +45,7 @@ fn commonest(results: &Results, name: &str) -> Markup {
         tr {
             th scope="row" { (name) }
             td { @for word in shown { span.chip { bdi { (word.text) } " " small { (grouped(word.count)) } } " " } }
-            td { @if words.is_empty() { "–" } @else { (format!("{:.0}%", 100.0 * total(shown) as f64 / total(&words) as f64)) } }
+            td { ((100 * total(shown) + total(&words) / 2) / total(&words).max(1)) "%" }
         }
     }
 }

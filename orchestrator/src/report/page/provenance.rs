@@ -27,16 +27,20 @@ pub(super) fn failures(board: &Scoreboard) -> Option<Markup> {
     }
     let mut causes: Vec<_> = by_cause.into_iter().collect();
     causes.sort_by_key(|(_, places)| std::cmp::Reverse(places.len()));
-    (!causes.is_empty()).then(|| html! {
-        @for (cause, places) in causes.iter().take(SHOWN_CAUSES) {
-            pre.cause { (cause) }
-            ul.note {
-                @for &place in places.iter().take(SHOWN_CELLS) { li { (board.describe(place)) } }
-                @if places.len() > SHOWN_CELLS { li { "and " (grouped(places.len() - SHOWN_CELLS)) " more, listed in results.csv" } }
+    (!causes.is_empty()).then(|| {
+        html! {
+            @for (cause, places) in causes.iter().take(SHOWN_CAUSES) {
+                pre.cause { (cause) }
+                ul.note {
+                    @for &place in places.iter().take(SHOWN_CELLS) { li { (board.describe(place)) } }
+                    @if places.len() > SHOWN_CELLS {
+                        li { "and " (grouped(places.len() - SHOWN_CELLS)) " more, listed in results.csv" }
+                    }
+                }
             }
-        }
-        @if causes.len() > SHOWN_CAUSES {
-            p.note { "results.csv lists " (counted(causes.len() - SHOWN_CAUSES, "more cause")) "." }
+            @if causes.len() > SHOWN_CAUSES {
+                p.note { "results.csv lists " (counted(causes.len() - SHOWN_CAUSES, "more cause")) "." }
+            }
         }
     })
 }
@@ -105,7 +109,10 @@ pub(super) fn recipe(results: &Results) -> Markup {
         }
         p.note { "Each hash is the BLAKE3 of an input as evgraft stores it, so equal hashes mean equal inputs." }
         details open { summary { strong { "The spec as written" } } pre { (results.spec_text) } }
-        details { summary { strong { "Every setting, with the defaults filled in" } } pre { (effective_settings(experiment)) } }
+        details {
+            summary { strong { "Every setting, with the defaults filled in" } }
+            pre { (effective_settings(experiment)) }
+        }
     }
 }
 

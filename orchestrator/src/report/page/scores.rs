@@ -81,6 +81,7 @@ pub(super) fn by_type(board: &Scoreboard) -> Markup {
 pub(super) fn differences(board: &Scoreboard, bootstrap: &Bootstrap) -> Option<Markup> {
     let (methods, sizes) = (&board.experiment().methods, board.shown_sizes());
     let pairs = board.methods().rev().flat_map(|method| (0..method).map(move |baseline| (method, baseline)));
+    let gaps = sizes.iter().any(|&size| board.methods().any(|method| bootstrap.mean(method, size).is_none()));
     (methods.len() > 1).then(|| {
         html! {
             @if bootstrap.is_empty() {
@@ -104,7 +105,8 @@ pub(super) fn differences(board: &Scoreboard, bootstrap: &Bootstrap) -> Option<M
                         ". With one draw, it leaves out the luck of the seeds, so it is too narrow."
                     }
                     " A difference is shaded where its interval excludes 0; there is no correction for the number of \
-                     comparisons. A dash means that one of the cells has no predictions here."
+                     comparisons."
+                @if gaps { " A dash means that a cell's predictions are missing." }
                 }
             }
         }
@@ -133,7 +135,10 @@ fn signed(value: f64) -> String {
 fn table(board: &Scoreboard, corner: &str, body: Markup) -> Markup {
     html! {
         div.scroll { table.scores {
-            thead { tr { th { (corner) } @for &method in &board.experiment().methods { th { (method_label(method)) } } } }
+            thead { tr {
+                th { (corner) }
+                @for &method in &board.experiment().methods { th { (method_label(method)) } }
+            } }
             (body)
         } }
     }
@@ -145,7 +150,7 @@ fn row(label: &str, means: &[Mean]) -> Markup {
         tr {
             th scope="row" { (label) }
             @for mean in means {
-                td.best[mean.complete && best.is_some() && mean.value == best] {
+                td.best[best.is_some() && mean.value == best] {
                     (mean)
                     @if let Some(spread) = mean.spread { " " small { (format!("± {:.1}", spread.deviation)) } }
                 }

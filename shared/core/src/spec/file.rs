@@ -116,7 +116,10 @@ impl SweepSpec {
             // A key missing from the top level is blamed on an empty span at the start, which is no line's fault.
             refuse(error.span().filter(|span| span.end > 0).map(|span| span.start), explain(error.message()))
         };
-        let root = DeTable::parse(text).map_err(unreadable)?;
+        let root = DeTable::parse(text).map_err(|error| {
+            let offset = error.span().map(|span| span.start);
+            refuse(offset, printable(error.message()) + pasted_hint(text, offset))
+        })?;
         let tree = DeValue::Table(root.get_ref().clone());
         let invalid = |invalid: Invalid| refuse(locate(&tree, &invalid), invalid.to_string());
         check_placement(&tree).map_err(invalid)?;
@@ -202,6 +205,17 @@ fn resolve(folder: &Path, keys: [&str; 2], path: &Path) -> Result<PathBuf, Inval
 fn refusal(path: &Path, text: &[u8], offset: Option<usize>, cause: String) -> SpecError {
     let line = offset.map(|offset| 1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count());
     SpecError::Invalid { path: path.into(), line, cause }
+}
+
+/// Text pasted from a page or a word processor looks right, so the parser's own message would only puzzle.
+fn pasted_hint(text: &str, offset: Option<usize>) -> &'static str {
+    let start = offset.and_then(|offset| text.get(..offset)).map(|before| before.rfind('\n').map_or(0, |end| end + 1));
+    match start.and_then(|start| text[start..].lines().next()) {
+        Some(line) if line.contains(['\u{a0}', '“', '”', '‘', '’']) => {
+            "; this line has a curly quote or a no-break space, where TOML needs a plain one"
+        }
+        _ => "",
+    }
 }
 
 /// Puts serde's message in a spec's terms. Serde lists the valid names only there, each between backticks.

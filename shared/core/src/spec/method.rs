@@ -10,7 +10,7 @@ use crate::{
     task::{CnnRecipe, Detector},
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Method {
     name: &'static str,
     kind: Kind,
@@ -18,7 +18,7 @@ pub struct Method {
 }
 
 /// How a method's detector is made, and so which of the spec's settings it depends on.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 enum Kind {
     Plain(fn() -> Detector),
     Cnn(fn(CnnRecipe) -> Detector),
@@ -62,6 +62,12 @@ impl PartialEq for Method {
 }
 
 impl Eq for Method {}
+
+impl fmt::Debug for Method {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
 
 impl fmt::Display for Method {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

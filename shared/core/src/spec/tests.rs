@@ -117,6 +117,7 @@ fn loads_files_as_editors_save_them() {
     assert_eq!(load(windows.as_bytes()).unwrap(), clean);
     assert_eq!(load(&windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap(), clean);
     assert!(load(b"\n# caf\xe9").unwrap_err().ends_with("s.toml:2: this is not UTF-8 text"));
+    assert!(load("\nname = “news”".as_bytes()).unwrap_err().contains("a curly quote"));
     assert!(load(&vec![b'#'; MAX_SPEC_BYTES + 1]).unwrap_err().contains("at most"));
     assert!(load(format!("seeds = {}", "[".repeat(100_000)).as_bytes()).unwrap_err().contains("s.toml:1: "));
 }
