@@ -7,11 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use hf_hub::{
-    Cache,
-    api::tokio::{ApiBuilder, ApiError},
-};
-use reqwest::StatusCode;
+use hf_hub::{HFClientSync, HFError, split_id};
 
 #[derive(Debug, thiserror::Error)]
 pub enum HubError {
@@ -20,16 +16,14 @@ pub enum HubError {
     #[error("the model folder {} has no {file}; `save_pretrained` in transformers writes one", folder.display())]
     NotInFolder { folder: PathBuf, file: String },
     #[error(
-        "`{name}` is no folder, and Hugging Face does not give its {file} ({status}): check the name and that the \
+        "`{name}` is no folder, and Hugging Face does not give its {file} ({cause}): check the name and that the \
          model has this file, and set HF_TOKEN if it is private or gated"
     )]
-    NotOnHub { name: String, file: String, status: StatusCode },
+    NotOnHub { name: String, file: String, cause: String },
     #[error("{file} of `{name}` is not cached, and HF_HUB_OFFLINE forbids downloading it")]
     Offline { name: String, file: String },
     #[error("cannot download {file} of `{name}`: {cause}. Without a network, name a model folder or a file of vectors")]
     Download { name: String, file: String, cause: String },
-    #[error("there is no home folder to keep models in: set HF_HOME")]
-    NoHome,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -65,49 +59,26 @@ impl ModelSource {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 fn fetch(name: &str, file: &str) -> Result<PathBuf, HubError> {
-    let default_home = || Some(env::home_dir()?.join(".cache/huggingface"));
-    let home = variable("HF_HOME").map(PathBuf::from).or_else(default_home).ok_or(HubError::NoHome)?;
-    let home_cache = Cache::new(home.join("hub"));
-    let cache = variable("HF_HUB_CACHE").map_or(home_cache.clone(), |folder| Cache::new(folder.into()));
-    if let Some(path) = cache.model(name.into()).get(file) {
-        return Ok(path);
-    }
-    let (name, file) = (name.to_owned(), file.to_owned());
-    if variable("HF_HUB_OFFLINE").is_some_and(|value| ["1", "on", "true", "yes"].contains(&&*value.to_lowercase())) {
-        return Err(HubError::Offline { name, file });
-    }
-    let mut client = ApiBuilder::from_cache(cache).with_token(variable("HF_TOKEN").or_else(|| home_cache.token()));
-    if let Some(endpoint) = variable("HF_ENDPOINT") {
-        client = client.with_endpoint(endpoint);
-    }
-    download(client, &name, &file).map_err(|error| {
-        let status = if let ApiError::RequestError(error) = &error { error.status() } else { None };
-        match status {
-            Some(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND)) => {
-                HubError::NotOnHub { name, file, status }
-            }
-            _ => {
-                let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
-                HubError::Download { name, file, cause: causes.last().unwrap_or(&error).to_string() }
-            }
-        }
-    })
-}
-
-fn download(client: ApiBuilder, name: &str, file: &str) -> Result<PathBuf, ApiError> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let model = client.build()?.model(name.into());
-        loop {
-            match model.get(file).await {
-                // Another process is downloading this file, and hf-hub waits only five seconds for it.
-                Err(ApiError::LockAcquisition(_)) => {}
-                result => return result,
-            }
+    let offline = env::var("HF_HUB_OFFLINE").is_ok_and(|it| ["1", "on", "true", "yes"].contains(&&*it.to_lowercase()));
+    let (owner, model) = split_id(name);
+    let found = HFClientSync::new().and_then(|client| {
+        let model = client.model(owner, model);
+        let get = |cached_only| model.download_file().filename(file).local_files_only(cached_only).send();
+        // The cache comes first, so that an update on the hub never changes a user's results.
+        get(true).or_else(|missing| if offline { Err(missing) } else { get(false) })
+    });
+    found.map_err(|error| {
+        let (name, file) = (name.to_owned(), file.to_owned());
+        let causes = iter::successors(Some(&error as &dyn Error), |&error| error.source());
+        let cause = causes.last().unwrap_or(&error).to_string();
+        match error {
+            _ if offline => HubError::Offline { name, file },
+            HFError::AuthRequired { .. }
+            | HFError::Forbidden { .. }
+            | HFError::RepoNotFound { .. }
+            | HFError::EntryNotFound { .. } => HubError::NotOnHub { name, file, cause },
+            _ => HubError::Download { name, file, cause },
         }
     })
 }
