@@ -1,1 +1,70 @@
-fn main() {}
+//! The `evgraft` binary: arguments in, calls out, progress on the terminal.
+
+mod corpus;
+mod local;
+mod options;
+mod serve;
+mod signals;
+mod sweep;
+mod terminal;
+mod worker;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+use options::Options;
+
+#[derive(Parser)]
+#[command(version, about, after_help = "Example:\n  evgraft sweep run examples/quickstart/sweep.toml --out out")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Compare methods and numbers of seeds on an annotated corpus
+    #[command(subcommand)]
+    Sweep(sweep::Command),
+    /// Look into corpus files
+    #[command(subcommand)]
+    Corpus(corpus::Command),
+    Serve(serve::Arguments),
+    Worker(worker::Arguments),
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        terminal::say(format_args!("error: {error}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(Arguments { command, options }: Arguments) -> anyhow::Result<ExitCode> {
+    let settings = options.settings()?;
+    let is_service = matches!(command, Command::Serve(_) | Command::Worker(_)) && !options.supervised;
+    terminal::start_logging(settings.log.as_deref(), is_service)?;
+    match command {
+        Command::Sweep(command) => return sweep::run(command, &options, &settings),
+        Command::Corpus(command) => corpus::run(command)?,
+        Command::Serve(arguments) => serve::run(arguments, &options, &settings)?,
+        Command::Worker(arguments) => worker::run(arguments, &options, &settings)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs `work` to its end. Blocking calls that it left behind are not waited for.
+fn block_on<T>(
+    mut runtime: tokio::runtime::Builder,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let runtime = runtime.enable_all().build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}

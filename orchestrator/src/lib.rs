@@ -1,4 +1,9 @@
 //! Plans sweeps, schedules their tasks, stores the results and reports them.
 
+pub mod api;
+pub mod artifacts;
+pub mod fleet;
 pub mod plan;
 pub mod report;
+pub mod schedule;
+pub mod store;

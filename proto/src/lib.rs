@@ -1,1 +1,39 @@
-//! The gRPC protocol, package evgraft.v1.
+//! The gRPC protocol, package `evgraft.v1`, and the calls that clients and workers both make.
+
+mod connect;
+mod transfer;
+
+pub use connect::{ConnectError, Servers, describe};
+use evgraft_core::outcome::Scores;
+pub use transfer::{ArtifactClient, CHUNK_BYTES, TransferError};
+
+pub mod v1 {
+    tonic::include_proto!("evgraft.v1");
+}
+
+/// Raise it when a worker of the old version could not serve an orchestrator of the new one.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// A message with repeated parts is closed once it is this large, which keeps it well under gRPC's 4 MiB.
+pub const FULL_MESSAGE_BYTES: usize = 1 << 20;
+
+macro_rules! convert_scores {
+    ($from:ty => $to:ty) => {
+        impl From<$from> for $to {
+            fn from(scores: $from) -> Self {
+                Self {
+                    precision: scores.precision,
+                    recall: scores.recall,
+                    f1: scores.f1,
+                    f1_argmax: scores.f1_argmax,
+                    average_precision: scores.average_precision,
+                    f1_unmasked: scores.f1_unmasked,
+                    recall_unseen: scores.recall_unseen,
+                }
+            }
+        }
+    };
+}
+
+convert_scores!(Scores => v1::Scores);
+convert_scores!(v1::Scores => Scores);

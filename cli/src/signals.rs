@@ -1,0 +1,43 @@
+//! What tells a process to stop.
+
+use std::{io, thread};
+
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// Ctrl-C and SIGTERM. Once this exists, they no longer end the process by themselves.
+pub struct Interrupts {
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Interrupts {
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+    }
+
+    /// Waits for one, and gives the exit code that shells expect after it.
+    pub async fn next(&mut self) -> u8 {
+        tokio::select! {
+            _ = self.interrupt.recv() => 130,
+            _ = self.terminate.recv() => 143,
+        }
+    }
+}
+
+/// Runs a service until it fails or is told to stop.
+///
+/// A supervised one leaves Ctrl-C to its parent, which still needs it to write the partial results. It exits when its
+/// standard input closes, which the system sees to however the parent dies.
+pub async fn run_service(supervised: bool, service: impl Future<Output = anyhow::Error>) -> anyhow::Result<()> {
+    let mut interrupts = Interrupts::catch()?;
+    if supervised {
+        thread::Builder::new().spawn(|| {
+            io::copy(&mut io::stdin(), &mut io::sink()).ok();
+            std::process::exit(0);
+        })?;
+    }
+    tokio::select! {
+        error = service => Err(error),
+        _ = interrupts.next(), if !supervised => Ok(()),
+    }
+}

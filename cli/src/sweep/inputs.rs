@@ -1,0 +1,82 @@
+//! Reads and checks a spec and its files, cheapest first, and makes artifacts of them.
+
+use std::{io::Cursor, path::Path};
+
+use anyhow::anyhow;
+use bytes::Bytes;
+use evgraft_core::{
+    folder::ArtifactFolder,
+    id::ArtifactId,
+    settings::Settings,
+    spec::{Sweep, SweepSpec, VectorSource},
+    stored::Stored,
+    task::Vectors,
+};
+use evgraft_corpus::Corpus;
+use evgraft_language::{Imported, import_file, import_model};
+use evgraft_orchestrator::plan::{self, PlanError};
+use evgraft_proto::{ArtifactClient, TransferError};
+
+use super::progress::spinner;
+
+pub struct Inputs {
+    pub spec_text: String,
+    pub sweep: Sweep,
+    pub train: Corpus,
+    pub scored: Corpus,
+    corpora: [(ArtifactId, Bytes); 2],
+    vectors: Option<Imported>,
+}
+
+impl Inputs {
+    pub fn prepare(path: &Path, settings: &Settings) -> anyhow::Result<Self> {
+        let spec = SweepSpec::load(path)?;
+        let refuse = |error: PlanError| anyhow!("{}: {error}", path.display());
+        let train = evgraft_corpus::read(&spec.corpus.train)?;
+        let (train, scored) = match spec.scored_path() {
+            Some(scored) => (train, evgraft_corpus::read(scored)?),
+            None => plan::cut_dev(train, spec.experiment.random_seed).map_err(refuse)?,
+        };
+        plan::check(&spec.experiment, &train, &scored).map_err(refuse)?;
+
+        let _spinner = spinner("reading the word vectors");
+        let cache = settings.cache.join("vectors");
+        let imported = match &spec.vectors {
+            Some(VectorSource::File(file)) => Some(import_file(file, &cache)?),
+            Some(VectorSource::Model(model)) => Some(import_model(model, &cache)?),
+            Some(VectorSource::Random { .. }) | None => None,
+        };
+        let vectors = match spec.vectors {
+            Some(VectorSource::Random { dim }) => Some(Vectors::Random { dim }),
+            _ => imported.as_ref().map(|imported| Vectors::Artifact(imported.id)),
+        };
+        let corpora = [&train, &scored].map(Stored::to_bytes).map(|bytes| (ArtifactId::of(&bytes), bytes.into()));
+        let sweep = Sweep::new(spec.experiment, corpora[0].0, corpora[1].0, vectors)?;
+        Ok(Self { spec_text: spec.text, sweep, train, scored, corpora, vectors: imported })
+    }
+
+    /// Spares a copy of the vectors, which are large, if `folder` is on their file system. If not, they are sent.
+    pub fn link_into(&self, folder: &Path) {
+        if let Some(Imported { id, path }) = &self.vectors
+            && let Err(error) = ArtifactFolder::open(folder).and_then(|folder| folder.link(*id, path))
+        {
+            tracing::debug!("the vectors are not linked into {}: {error}", folder.display());
+        }
+    }
+
+    /// Uploads what the orchestrator lacks.
+    pub async fn upload(&self, server: &ArtifactClient) -> Result<(), TransferError> {
+        let _spinner = spinner("uploading");
+        for (id, bytes) in &self.corpora {
+            if !server.has(*id).await? {
+                server.upload(*id, Cursor::new(bytes.clone())).await?;
+            }
+        }
+        match &self.vectors {
+            Some(Imported { id, path }) if !server.has(*id).await? => {
+                server.upload(*id, tokio::fs::File::open(path).await?).await
+            }
+            _ => Ok(()),
+        }
+    }
+}

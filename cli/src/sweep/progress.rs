@@ -1,0 +1,72 @@
+//! Cells done and time left: a bar on a terminal, and elsewhere a line now and then.
+
+use std::time::{Duration, Instant};
+
+use evgraft_orchestrator::fleet::JobStatus;
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::terminal::{BARS, say};
+
+const REDRAW: Duration = Duration::from_millis(200);
+/// The gap between plain lines doubles from the first of these to the second.
+const FIRST_GAP: Duration = Duration::from_secs(2);
+const LONGEST_GAP: Duration = Duration::from_secs(60);
+
+/// Shows `activity` until it is dropped.
+pub fn spinner(activity: &'static str) -> ProgressBar {
+    animate(ProgressBar::new_spinner().with_message(activity))
+}
+
+fn animate(bar: ProgressBar) -> ProgressBar {
+    let bar = BARS.add(bar.with_finish(ProgressFinish::AndClear));
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(REDRAW);
+    }
+    bar
+}
+
+pub struct Progress {
+    bar: ProgressBar,
+    started: Instant,
+    next_line: Instant,
+    gap: Duration,
+    /// Whether workers are on their way, so that there being none is no news.
+    expects_workers: bool,
+}
+
+impl Progress {
+    pub fn new(status: &JobStatus, expects_workers: bool) -> Self {
+        let style = ProgressStyle::with_template("{elapsed_precise} {bar:30} {pos}/{len} cells{msg}");
+        let bar = ProgressBar::new(status.tally.cells.into()).with_style(style.expect("the template is valid"));
+        let started = Instant::now();
+        let mut progress = Self { bar: animate(bar), started, next_line: started, gap: FIRST_GAP, expects_workers };
+        progress.update(status);
+        progress
+    }
+
+    pub fn update(&mut self, status: &JobStatus) {
+        let (tally, waiting) = (status.tally, status.workers == 0 && !self.expects_workers);
+        if tally.done + tally.failed == tally.cells {
+            return;
+        }
+        let mut notes = if tally.failed > 0 { format!(", {} failed", tally.failed) } else { String::new() };
+        if waiting {
+            notes += ", waiting for a worker to connect";
+        } else if let Some(left) = time_left(status, self.started.elapsed()) {
+            notes += &format!(", about {} left", HumanDuration(left));
+        }
+        if self.bar.is_hidden() && Instant::now() >= self.next_line {
+            say(format_args!("{}/{} cells{notes}", tally.done, tally.cells));
+            self.next_line = Instant::now() + self.gap;
+            self.gap = (self.gap * 2).min(LONGEST_GAP);
+        }
+        self.bar.set_position(tally.done.into());
+        self.bar.set_message(notes);
+    }
+}
+
+/// By work and not by cells, since cells differ a thousandfold. The first hundredth is mostly start-up, so says nothing.
+fn time_left(status: &JobStatus, elapsed: Duration) -> Option<Duration> {
+    let ratio = status.work_left as f64 / status.work_done as f64;
+    (ratio < 100.0).then(|| elapsed.mul_f64(ratio))
+}

@@ -1,0 +1,55 @@
+//! `evgraft worker`: runs a worker.
+
+use std::num::NonZeroU16;
+
+use evgraft_agent::Device;
+use evgraft_core::settings::Settings;
+use futures::FutureExt;
+use tokio::runtime::Builder;
+
+use crate::{block_on, options::Options, signals::run_service};
+
+/// Run tasks for an orchestrator
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  evgraft worker --server http://127.0.0.1:7070 --slots 4")]
+pub struct Arguments {
+    /// The orchestrator's address; repeat it to name others to try
+    #[arg(long, value_name = "URL", required = true)]
+    server: Vec<String>,
+    /// `cpu` or `cuda:N`
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+    /// How many tasks run at once, each on one core [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    slots: Option<NonZeroU16>,
+    /// The worker's name in the orchestrator's log [default: its process id]
+    #[arg(long)]
+    name: Option<String>,
+}
+
+pub fn cores() -> NonZeroU16 {
+    std::thread::available_parallelism().map_or(NonZeroU16::MIN, |cores| cores.try_into().unwrap_or(NonZeroU16::MAX))
+}
+
+/// Call it before any thread is started.
+pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
+    keep_candle_on_one_thread();
+    let agent = evgraft_agent::run(evgraft_agent::Options {
+        servers: arguments.server,
+        name: arguments.name.unwrap_or_else(|| format!("pid {}", std::process::id())),
+        device: arguments.device,
+        slots: arguments.slots.unwrap_or_else(cores),
+        memory_mib: settings.memory_mib,
+        cache: settings.artifact_cache(),
+    });
+    block_on(Builder::new_current_thread(), run_service(options.supervised, agent.map(|Err(error)| error.into())))
+}
+
+/// A task has one core. Candle has no setting for that but these variables, which it reads for each matrix product.
+#[expect(unsafe_code)]
+fn keep_candle_on_one_thread() {
+    for name in ["RAYON_NUM_THREADS", "CANDLE_NUM_THREADS"] {
+        // SAFETY: the process has only its main thread so far, so nothing else reads the environment.
+        unsafe { std::env::set_var(name, "1") };
+    }
+}

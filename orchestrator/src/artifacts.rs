@@ -1,0 +1,143 @@
+//! The orchestrator's artifacts: streamed, and checked by hash on the way in and on the way out.
+
+use std::{io, sync::Arc};
+
+use bytes::Bytes;
+use evgraft_core::{folder::ArtifactFolder, id::ArtifactId};
+use evgraft_proto::CHUNK_BYTES;
+use futures::{
+    StreamExt, TryStreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use tokio::{fs::File, io::AsyncWriteExt};
+use tokio_util::io::ReaderStream;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ArtifactError {
+    #[error("artifact {0} is not stored: upload it first")]
+    Missing(ArtifactId),
+    #[error("the bytes of artifact {0} do not have its hash")]
+    Damaged(ArtifactId),
+    #[error("the upload of artifact {id} ended early: {cause}")]
+    Aborted { id: ArtifactId, cause: String },
+    #[error("the artifact store failed: {0}")]
+    Io(#[from] io::Error),
+}
+
+pub type Chunks = BoxStream<'static, Result<Bytes, ArtifactError>>;
+pub type Reply<'a, T> = BoxFuture<'a, Result<T, ArtifactError>>;
+
+/// A place for bytes. It need not check them.
+pub trait Blobs: Send + Sync {
+    fn has(&self, id: ArtifactId) -> Reply<'_, bool>;
+
+    fn get(&self, id: ArtifactId) -> Reply<'_, Chunks>;
+
+    /// Stores the chunks durably, or nothing at all if one of them is an error.
+    fn put(&self, id: ArtifactId, chunks: Chunks) -> Reply<'_, ()>;
+
+    fn delete(&self, id: ArtifactId) -> Reply<'_, ()>;
+}
+
+#[derive(Clone)]
+pub struct Artifacts(pub Arc<dyn Blobs>);
+
+impl Artifacts {
+    pub async fn has(&self, id: ArtifactId) -> Result<bool, ArtifactError> {
+        self.0.has(id).await
+    }
+
+    pub async fn write(&self, id: ArtifactId, chunks: Chunks) -> Result<(), ArtifactError> {
+        self.0.put(id, checked(id, chunks, None)).await
+    }
+
+    pub async fn write_bytes(&self, bytes: Bytes) -> Result<ArtifactId, ArtifactError> {
+        let id = ArtifactId::of(&bytes);
+        self.0.put(id, stream::iter([Ok(bytes)]).boxed()).await.map(|()| id)
+    }
+
+    /// A damaged artifact ends in an error and is deleted, so that it will be uploaded or computed again.
+    pub async fn read(&self, id: ArtifactId) -> Result<Chunks, ArtifactError> {
+        Ok(checked(id, self.0.get(id).await?, Some(self.0.clone())))
+    }
+
+    pub async fn read_bytes(&self, id: ArtifactId) -> Result<Vec<u8>, ArtifactError> {
+        self.read(id).await?.map_ok(Vec::from).try_concat().await
+    }
+}
+
+/// Ends with an error if the chunks do not have the hash `id`, after deleting the artifact from `source`.
+fn checked(id: ArtifactId, chunks: Chunks, source: Option<Arc<dyn Blobs>>) -> Chunks {
+    let next = move |(mut chunks, mut hasher, source): (Chunks, blake3::Hasher, Option<Arc<dyn Blobs>>)| async move {
+        if let Some(chunk) = chunks.try_next().await? {
+            hasher.update(&chunk);
+            return Ok(Some((chunk, (chunks, hasher, source))));
+        }
+        if ArtifactId::from(hasher.finalize()) == id {
+            return Ok(None);
+        }
+        if let Some(source) = source {
+            tracing::warn!("deleting the damaged artifact {id}");
+            source.delete(id).await?;
+        }
+        Err(ArtifactError::Damaged(id))
+    };
+    stream::try_unfold((chunks, blake3::Hasher::new(), source), next).boxed()
+}
+
+impl Blobs for ArtifactFolder {
+    fn has(&self, id: ArtifactId) -> Reply<'_, bool> {
+        Box::pin(async move { Ok(tokio::fs::try_exists(self.path(id)).await?) })
+    }
+
+    fn get(&self, id: ArtifactId) -> Reply<'_, Chunks> {
+        Box::pin(async move {
+            match File::open(self.path(id)).await {
+                Ok(file) => Ok(ReaderStream::with_capacity(file, CHUNK_BYTES).err_into().boxed()),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(ArtifactError::Missing(id)),
+                Err(error) => Err(error.into()),
+            }
+        })
+    }
+
+    fn put(&self, id: ArtifactId, mut chunks: Chunks) -> Reply<'_, ()> {
+        Box::pin(async move {
+            let draft = self.draft()?;
+            let mut file = File::from_std(draft.as_file().try_clone()?);
+            while let Some(chunk) = chunks.try_next().await? {
+                file.write_all(&chunk).await?;
+            }
+            file.flush().await?;
+            let folder = self.clone();
+            Ok(tokio::task::spawn_blocking(move || folder.keep_durably(draft, id)).await.map_err(io::Error::from)??)
+        })
+    }
+
+    fn delete(&self, id: ArtifactId) -> Reply<'_, ()> {
+        Box::pin(async move { Ok(self.remove(id)?) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn wrong_bytes_are_neither_stored_nor_served() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = ArtifactFolder::open(root.path()).unwrap();
+        let artifacts = Artifacts(Arc::new(folder.clone()));
+        let id = ArtifactId::of(b"two parts");
+        let chunks = |parts: &'static [&str]| stream::iter(parts).map(|&part| Ok(Bytes::from(part))).boxed();
+
+        assert!(matches!(artifacts.write(id, chunks(&["two "])).await, Err(ArtifactError::Damaged(_))));
+        assert!(!artifacts.has(id).await.unwrap());
+        artifacts.write(id, chunks(&["two ", "parts"])).await.unwrap();
+        assert_eq!(artifacts.read_bytes(id).await.unwrap(), b"two parts");
+
+        std::fs::write(folder.path(id), "two darts").unwrap();
+        assert!(matches!(artifacts.read_bytes(id).await, Err(ArtifactError::Damaged(_))));
+        assert!(matches!(artifacts.read_bytes(id).await, Err(ArtifactError::Missing(_))));
+    }
+}

@@ -1,0 +1,154 @@
+//! Workers' sessions: their messages become the scheduler's events, and its effects their orders.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use evgraft_core::{
+    id::{ArtifactId, TaskId},
+    outcome::Scores,
+};
+use rustc_hash::FxHashMap;
+use tokio::sync::mpsc;
+
+use super::{Fleet, State};
+use crate::schedule::{Attempt, Capacity, Effect, Event, Failure, Fault, Place, Report, WorkerId};
+
+pub(super) struct Session {
+    name: String,
+    /// Unbounded, but the scheduler gives a worker no more than it has room for.
+    orders: mpsc::UnboundedSender<Order>,
+}
+
+#[derive(Debug)]
+pub enum Order {
+    Run { attempt: Attempt, place: Place, tasks: Vec<AssignedTask> },
+    Cancel { attempt: Attempt, task: TaskId },
+}
+
+#[derive(Debug)]
+pub struct AssignedTask {
+    pub id: TaskId,
+    pub encoded: Bytes,
+    pub dependencies: Vec<(TaskId, ArtifactId)>,
+}
+
+pub struct TaskReport {
+    pub task: TaskId,
+    pub took: Duration,
+    pub outcome: Result<Output, Failure>,
+}
+
+pub struct Output {
+    pub payload: Payload,
+    pub scores: Option<Scores>,
+}
+
+pub enum Payload {
+    Inline(Bytes),
+    Uploaded { artifact: ArtifactId, size: u64 },
+}
+
+impl Fleet {
+    /// The orders end when the worker's lease runs out.
+    pub async fn join(&self, name: String, capacity: Capacity) -> (WorkerId, mpsc::UnboundedReceiver<Order>) {
+        let mut state = self.state.lock().await;
+        state.last_worker.0 += 1;
+        let worker = state.last_worker;
+        tracing::info!(cores = capacity.host.compute / 1000, devices = capacity.devices.len(), "worker {name} joined");
+        let (orders, receiver) = mpsc::unbounded_channel();
+        state.sessions.insert(worker, Session { name, orders });
+        state.tell(Event::WorkerJoined { worker, capacity });
+        state.wake_watchers();
+        (worker, receiver)
+    }
+
+    pub async fn heartbeat(&self, worker: WorkerId) {
+        self.state.lock().await.tell(Event::Heartbeat(worker));
+    }
+
+    pub async fn leave(&self, worker: WorkerId) {
+        let mut state = self.state.lock().await;
+        if let Some(session) = state.close_session(worker) {
+            tracing::info!("worker {} left", session.name);
+        }
+        state.tell(Event::WorkerLost(worker));
+    }
+
+    pub async fn report(&self, worker: WorkerId, attempt: Attempt, reports: Vec<TaskReport>) {
+        let mut state = self.state.lock().await;
+        let mut outputs = FxHashMap::default();
+        let mut keep_output = |TaskReport { task, took, outcome }| {
+            let outcome = outcome.and_then(|output| state.check_output(task, output)).map(|output| {
+                outputs.entry(task).or_insert(output);
+                took
+            });
+            Report { task, outcome }
+        };
+        let reports = reports.into_iter().map(&mut keep_output).collect();
+        state.tell_with(Event::Reported { worker, attempt, reports }, outputs);
+    }
+}
+
+impl State {
+    pub(super) fn tell(&mut self, event: Event) {
+        self.tell_with(event, FxHashMap::default());
+    }
+
+    /// Hands an event to the scheduler, and carries out the effects. `outputs` are those that the event reports.
+    fn tell_with(&mut self, event: Event, mut outputs: FxHashMap<TaskId, Output>) {
+        for effect in self.scheduler.handle(self.clock.read(), event) {
+            match effect {
+                Effect::Assign { worker, attempt, place, tasks } => {
+                    let tasks = tasks.into_iter().filter_map(|task| self.describe(task)).collect();
+                    self.order(worker, Order::Run { attempt, place, tasks });
+                }
+                Effect::Cancel { worker, attempt, task } => self.order(worker, Order::Cancel { attempt, task }),
+                Effect::Succeeded(task) => {
+                    if let Some(output) = outputs.remove(&task) {
+                        self.save_result(task, output);
+                    }
+                }
+                Effect::Failed { task, failure } => self.save_failure(task, failure),
+                Effect::Dropped(task) => drop(self.live.remove(&task)),
+                Effect::Expired(worker) => {
+                    if let Some(session) = self.close_session(worker) {
+                        tracing::warn!("worker {} stopped answering, so its tasks go elsewhere", session.name);
+                    }
+                }
+            }
+        }
+    }
+
+    /// A cell must have scores, and any other task an artifact of its own for its dependants to fetch.
+    fn check_output(&self, task: TaskId, output: Output) -> Result<Output, Failure> {
+        let whole = match self.live.get(&task) {
+            Some(live) if live.is_cell => output.scores.is_some(),
+            _ => matches!(output.payload, Payload::Uploaded { .. }),
+        };
+        let incomplete = || Failure { fault: Fault::Task, message: "the worker sent an incomplete result".into() };
+        whole.then_some(output).ok_or_else(incomplete)
+    }
+
+    fn describe(&self, id: TaskId) -> Option<AssignedTask> {
+        let live = self.live.get(&id)?;
+        let dependencies = live.dependencies.iter().filter_map(|(task, product)| Some((*task, *product.get()?)));
+        Some(AssignedTask { id, encoded: live.encoded.clone(), dependencies: dependencies.collect() })
+    }
+
+    fn order(&self, worker: WorkerId, order: Order) {
+        // A closed channel means that the worker is about to leave, which takes its tasks back.
+        if let Some(session) = self.sessions.get(&worker) {
+            session.orders.send(order).ok();
+        }
+    }
+
+    fn close_session(&mut self, worker: WorkerId) -> Option<Session> {
+        let session = self.sessions.remove(&worker)?;
+        self.wake_watchers();
+        Some(session)
+    }
+
+    fn wake_watchers(&self) {
+        self.jobs.values().filter(|job| job.is_running()).for_each(|job| job.changed.send_replace(()));
+    }
+}

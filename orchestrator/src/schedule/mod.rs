@@ -1,0 +1,201 @@
+//! Decides which worker runs which task. It is a state machine: events in, effects out, no I/O and no clock.
+//!
+//! It holds unfinished tasks only, so a dependency that it does not know is taken to be done.
+
+mod class;
+mod dispatch;
+mod fault;
+mod pool;
+mod queues;
+mod resources;
+#[cfg(test)]
+mod simulation;
+mod tasks;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+pub use class::Class;
+use class::{ClassId, Classes};
+pub use evgraft_core::fleet::{Attempt, JobId, WorkerId};
+use evgraft_core::id::TaskId;
+pub use fault::{Fault, Policy};
+use pool::{Fit, Pool};
+use queues::Queues;
+pub use resources::{Amount, Capacity, Needs, Place};
+use rustc_hash::FxHashMap;
+use tasks::{Job, Task};
+
+/// Whose work a job is. A higher priority goes first, and within a priority owners get equal numbers of slots.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Share {
+    pub priority: i32,
+    pub owner: Arc<str>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewTask {
+    pub id: TaskId,
+    pub class: Arc<Class>,
+    pub dependencies: Vec<TaskId>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    /// Starts a job, or appends to one. Each unfinished dependency of a task must be among the job's earlier tasks.
+    TasksAdded {
+        job: JobId,
+        share: Share,
+        tasks: Vec<NewTask>,
+    },
+    /// The job was cancelled or has ended. Its tasks live on if another job needs them.
+    JobClosed(JobId),
+    WorkerJoined {
+        worker: WorkerId,
+        capacity: Capacity,
+    },
+    Heartbeat(WorkerId),
+    Reported {
+        worker: WorkerId,
+        attempt: Attempt,
+        reports: Vec<Report>,
+    },
+    WorkerLost(WorkerId),
+    /// Time has passed.
+    Tick,
+}
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub task: TaskId,
+    /// How long the task took, or why it gave no result.
+    pub outcome: Result<Duration, Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub fault: Fault,
+    pub message: Arc<str>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// The worker runs the tasks one after another, and owes a report on each.
+    Assign {
+        worker: WorkerId,
+        attempt: Attempt,
+        place: Place,
+        tasks: Vec<TaskId>,
+    },
+    Cancel {
+        worker: WorkerId,
+        attempt: Attempt,
+        task: TaskId,
+    },
+    /// The result just reported is the task's one result. A report without this effect was stale.
+    Succeeded(TaskId),
+    /// For good: adding the task again gives it a fresh start.
+    Failed {
+        task: TaskId,
+        failure: Failure,
+    },
+    /// No job needs the task any more.
+    Dropped(TaskId),
+    /// The worker's lease ran out, and its tasks go elsewhere.
+    Expired(WorkerId),
+}
+
+pub struct Scheduler {
+    policy: Policy,
+    now: Duration,
+    jobs: FxHashMap<JobId, Job>,
+    tasks: FxHashMap<TaskId, Task>,
+    classes: Classes,
+    queues: Queues,
+    /// How many tasks of each fit are ready, so that a dispatch that can place nothing looks at no queue.
+    ready: BTreeMap<Fit, usize>,
+    backing_off: BTreeSet<(Duration, TaskId)>,
+    pool: Pool,
+    arrivals: u64,
+    attempts: u64,
+    effects: Vec<Effect>,
+}
+
+impl Scheduler {
+    pub fn new(policy: Policy) -> Self {
+        Self {
+            policy,
+            now: Duration::ZERO,
+            jobs: FxHashMap::default(),
+            tasks: FxHashMap::default(),
+            classes: Classes::default(),
+            queues: Queues::default(),
+            ready: BTreeMap::new(),
+            backing_off: BTreeSet::new(),
+            pool: Pool::default(),
+            arrivals: 0,
+            attempts: 0,
+            effects: Vec::new(),
+        }
+    }
+
+    /// `now` counts from any fixed moment. An event about an unknown worker, attempt or job is ignored.
+    pub fn handle(&mut self, now: Duration, event: Event) -> Vec<Effect> {
+        self.now = now;
+        let lease_ends = now + self.policy.lease;
+        match event {
+            Event::TasksAdded { job, share, tasks } => self.add_tasks(job, share, tasks),
+            Event::JobClosed(job) => self.close_job(job),
+            Event::WorkerJoined { worker, capacity } => self.pool.join(worker, capacity, lease_ends),
+            Event::Heartbeat(worker) => self.pool.renew(worker, lease_ends),
+            Event::Reported { worker, attempt, reports } => {
+                self.pool.renew(worker, lease_ends);
+                reports.into_iter().for_each(|report| self.take_report(worker, attempt, report));
+            }
+            Event::WorkerLost(worker) => self.lose_worker(worker, "its worker died or lost its connection"),
+            Event::Tick => self.pass_time(),
+        }
+        while self.assign_next().is_some() {}
+        std::mem::take(&mut self.effects)
+    }
+
+    fn take_report(&mut self, worker: WorkerId, attempt: Attempt, report: Report) {
+        if let Some(grant) = self.pool.release(worker, attempt, report.task) {
+            self.queues.refund(&grant.share);
+        }
+        if self.is_running(report.task, worker, attempt) {
+            match report.outcome {
+                Ok(took) => self.succeed(report.task, worker, took),
+                Err(failure) => self.suffer(report.task, failure),
+            }
+        }
+    }
+
+    fn lose_worker(&mut self, worker: WorkerId, message: &str) {
+        for (attempt, grant) in self.pool.leave(worker) {
+            self.queues.refund(&grant.share);
+            let failure = Failure { fault: Fault::WorkerLost { in_group: grant.in_group }, message: message.into() };
+            for task in grant.outstanding {
+                if self.is_running(task, worker, attempt) {
+                    self.suffer(task, failure.clone());
+                }
+            }
+        }
+    }
+
+    fn pass_time(&mut self) {
+        while let Some(worker) = self.pool.expired(self.now) {
+            self.effects.push(Effect::Expired(worker));
+            self.lose_worker(worker, "its worker stopped answering");
+        }
+        while let Some(&(_, task)) = self.backing_off.first().filter(|&&(until, _)| until <= self.now) {
+            self.backing_off.pop_first();
+            self.make_ready(task);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! How evgraft runs, as opposed to what it computes: no setting here changes a result.
+
+use std::{
+    fmt::Display,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use config::{Config, ConfigError, Environment, File, FileFormat, Map, Source, Value};
+
+use crate::suggest::{hint, quoted};
+
+const KEYS: [&str; 8] =
+    ["log", "cache", "lease_seconds", "retries", "backoff_seconds", "crash_limit", "worker_restarts", "memory_mib"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// A level or a `tracing` filter. Each command has its own default.
+    pub log: Option<String>,
+    /// Where parsed vectors and fetched artifacts are kept.
+    pub cache: PathBuf,
+    /// A worker is dropped after this long without a message.
+    pub lease: Duration,
+    /// How often a task is run again after faults of the machine or the network.
+    pub retries: u8,
+    /// The wait before the first retry. It doubles each time.
+    pub backoff: Duration,
+    /// A task fails once this many workers were lost while running it.
+    pub crash_limit: u8,
+    /// How often a local run replaces each of its workers.
+    pub worker_restarts: u32,
+    /// The memory that a worker offers; `None` sets no limit.
+    pub memory_mib: Option<u32>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error("cannot read the settings: {0}")]
+    Unreadable(#[from] Box<ConfigError>),
+    #[error("unknown setting {} in {origin}{}", quoted(key), hint(key, KEYS))]
+    Unknown { key: String, origin: String },
+    #[error("the setting `{key}` in {origin} is {}, but must be {expected}", quoted(value))]
+    Invalid { key: &'static str, origin: String, value: String, expected: String },
+    #[error("this user has no cache folder: name one with --cache or EVGRAFT_CACHE")]
+    NoCache,
+}
+
+impl Settings {
+    /// Flags override `EVGRAFT_*` variables, which override the TOML file.
+    pub fn load(file: Option<&Path>, flags: &[(String, String)]) -> Result<Self, SettingsError> {
+        Self::from_sources(file, Environment::with_prefix("EVGRAFT").ignore_empty(true), flags)
+    }
+
+    fn from_sources(
+        file: Option<&Path>,
+        environment: Environment,
+        flags: &[(String, String)],
+    ) -> Result<Self, SettingsError> {
+        let mut builder = Config::builder();
+        if let Some(file) = file {
+            builder = builder.add_source(File::from(file).format(FileFormat::Toml));
+        }
+        builder = builder.add_source(environment);
+        for (key, value) in flags {
+            builder = builder.set_override(key, value.as_str()).map_err(Box::new)?;
+        }
+        let mut values = Values(builder.build().and_then(|config| config.collect()).map_err(Box::new)?);
+        // EVGRAFT_CONFIG names the file itself.
+        values.0.remove("config");
+        if let Some((key, value)) = values.0.iter().find(|(key, _)| !KEYS.contains(&key.as_str())) {
+            return Err(SettingsError::Unknown { key: key.clone(), origin: origin(value) });
+        }
+        let cache = values.text("cache")?.map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("evgraft")));
+        Ok(Self {
+            log: values.text("log")?,
+            cache: cache.ok_or(SettingsError::NoCache)?,
+            lease: Duration::from_secs_f64(values.number("lease_seconds", 1.0..=86_400.0)?.unwrap_or(30.0)),
+            retries: values.number("retries", 0..=100)?.unwrap_or(3),
+            backoff: Duration::from_secs_f64(values.number("backoff_seconds", 0.0..=60.0)?.unwrap_or(1.0)),
+            crash_limit: values.number("crash_limit", 1..=100)?.unwrap_or(3),
+            worker_restarts: values.number("worker_restarts", 0..=1_000)?.unwrap_or(10),
+            memory_mib: values.number("memory_mib", 1_024..=u32::MAX)?,
+        })
+    }
+
+    /// Where the workers of this host keep artifacts.
+    pub fn artifact_cache(&self) -> PathBuf {
+        self.cache.join("artifacts")
+    }
+}
+
+struct Values(Map<String, Value>);
+
+impl Values {
+    fn text(&self, key: &'static str) -> Result<Option<String>, SettingsError> {
+        self.read(key, "text".into(), |text| Some(text.to_owned()))
+    }
+
+    fn number<T: FromStr + PartialOrd + Display>(
+        &self,
+        key: &'static str,
+        range: RangeInclusive<T>,
+    ) -> Result<Option<T>, SettingsError> {
+        let expected = format!("a number from {} to {}", range.start(), range.end());
+        self.read(key, expected, |text| text.trim().parse().ok().filter(|number| range.contains(number)))
+    }
+
+    fn read<T>(
+        &self,
+        key: &'static str,
+        expected: String,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, SettingsError> {
+        let Some(value) = self.0.get(key) else { return Ok(None) };
+        match value.clone().into_string().ok().as_deref().and_then(parse) {
+            None => Err(SettingsError::Invalid { key, origin: origin(value), value: value.to_string(), expected }),
+            parsed => Ok(parsed),
+        }
+    }
+}
+
+fn origin(value: &Value) -> String {
+    value.origin().unwrap_or("the flags").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(file: &str, environment: &[(&str, &str)], flags: &[(&str, &str)]) -> Result<Settings, String> {
+        let owned = |pairs: &[(&str, &str)]| pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        let (environment, flags): (Vec<(String, String)>, Vec<_>) = (owned(environment), owned(flags));
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("farm.toml");
+        std::fs::write(&path, file).unwrap();
+        let environment = Environment::with_prefix("EVGRAFT").source(Some(environment.into_iter().collect()));
+        Settings::from_sources(Some(&path), environment, &flags).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn flags_beat_the_environment_which_beats_the_file() {
+        let file = "\u{feff}cache = 'here'\r\nretries = 5\r\ncrash_limit = 5\r\nlease_seconds = 2.5\r\n";
+        let environment = [("EVGRAFT_RETRIES", "6"), ("EVGRAFT_CRASH_LIMIT", "6"), ("EVGRAFT_CONFIG", "farm.toml")];
+        let settings = load(file, &environment, &[("retries", "7")]).unwrap();
+        assert_eq!((settings.retries, settings.crash_limit), (7, 6));
+        assert_eq!((settings.lease, settings.cache), (Duration::from_millis(2500), "here".into()));
+    }
+
+    #[test]
+    fn a_wrong_setting_is_named_with_its_source() {
+        let error = load("retires = 1", &[], &[]).unwrap_err();
+        assert!(error.contains("`retires`") && error.contains("farm.toml") && error.contains("`retries`"), "{error}");
+        let error = load("", &[("EVGRAFT_LEASE", "5")], &[]).unwrap_err();
+        assert!(error.contains("`lease` in the environment"), "{error}");
+        let error = load("cache = 'here'", &[], &[("lease_seconds", "NaN")]).unwrap_err();
+        assert_eq!(error, "the setting `lease_seconds` in the flags is `NaN`, but must be a number from 1 to 86400");
+    }
+}
