@@ -1,1 +1,8 @@
-//! End-to-end tests that drive the real binary.
+//! End-to-end tests that drive the real binary. They are one target, so that it is linked once.
+
+mod faults;
+mod process;
+mod project;
+mod refusals;
+mod remote;
+mod reuse;

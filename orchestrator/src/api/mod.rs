@@ -41,9 +41,7 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: SocketAddr) -> Result<Self, ServeError> {
-        if !address.ip().is_loopback() {
-            return Err(ServeError::NotLoopback(address));
-        }
+        check_address(address)?;
         let failed = |error| ServeError::Listen { address, error };
         let incoming = TcpIncoming::bind(address).map_err(failed)?.with_nodelay(Some(true));
         Ok(Self { address: incoming.local_addr().map_err(failed)?, incoming })
@@ -68,6 +66,10 @@ impl Listener {
             failed = fleet.run() => Ok(failed?),
         }
     }
+}
+
+fn check_address(address: SocketAddr) -> Result<(), ServeError> {
+    if address.ip().is_loopback() { Ok(()) } else { Err(ServeError::NotLoopback(address)) }
 }
 
 /// Implements the three services.
