@@ -86,3 +86,14 @@ fn the_unfinished_sweep_of_an_earlier_spec_does_not_run_on() {
     let second = project.sweep("--out out --workers 1");
     assert_eq!(second.count("started cell"), 12, "{}", second.log);
 }
+
+#[test]
+fn an_orchestrator_that_cannot_write_stops_the_run_and_keeps_what_was_saved() {
+    let project = Project::new();
+    let cells = project.lengthen();
+    let mut run = project.start_sweep("--out out --workers 1");
+    run.wait_for("saved cell");
+    std::fs::rename(project.path("out/state/artifacts/drafts"), project.path("moved")).unwrap();
+    run.fail(&["the artifact store failed", "the orchestrator stopped"]);
+    resume(&project, cells);
+}

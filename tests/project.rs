@@ -107,7 +107,7 @@ impl Project {
     pub fn lengthen(&self) -> u32 {
         self.edit("sweep.toml", r#""lookup", "cnn-target", "cnn-union", "cnn-two-stage""#, r#""cnn-union""#);
         self.edit("sweep.toml", "seeds = [0, 4]\ndraws = 1", "seeds = [4]\ndraws = 6");
-        self.edit("sweep.toml", "epochs = 2", "epochs = 10");
+        self.edit("sweep.toml", "epochs = 2", "epochs = 30");
         12
     }
 

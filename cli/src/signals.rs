@@ -24,6 +24,13 @@ impl Interrupts {
     }
 }
 
+/// Lets Ctrl-C and SIGTERM end the process again after [`Interrupts`], whose handlers cannot be removed.
+pub fn exit_on_interrupt() -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut interrupts = runtime.block_on(async { Interrupts::catch() })?;
+    thread::Builder::new().spawn(move || std::process::exit(runtime.block_on(interrupts.next()).into())).map(drop)
+}
+
 /// Runs a service until it fails or is told to stop.
 ///
 /// A supervised one leaves Ctrl-C to its parent, which still needs it to write the partial results. It exits when its

@@ -21,7 +21,7 @@ use inputs::Inputs;
 use run::{Ending, Run};
 use tokio::runtime::Builder;
 
-use crate::{block_on, options::Options, terminal::say};
+use crate::{block_on, options::Options, signals::exit_on_interrupt, terminal::say};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -67,6 +67,7 @@ pub fn run(Command::Run(arguments): Command, options: &Options, settings: &Setti
 
     let (cells, ending) =
         block_on(Builder::new_current_thread(), Run::execute(&arguments, options, settings, &inputs))?;
+    exit_on_interrupt()?;
     let tally = cells.tally();
     let board = Scoreboard::new(inputs.sweep, cells.into_states())?;
     let results = Results {

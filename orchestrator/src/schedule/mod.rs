@@ -114,7 +114,8 @@ pub struct Scheduler {
     policy: Policy,
     now: Duration,
     jobs: FxHashMap<JobId, Job>,
-    tasks: FxHashMap<TaskId, Task>,
+    /// Boxed, so that the table's spare room costs little.
+    tasks: FxHashMap<TaskId, Box<Task>>,
     classes: Classes,
     queues: Queues,
     /// How many tasks of each fit are ready, so that a dispatch that can place nothing looks at no queue.

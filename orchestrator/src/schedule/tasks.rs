@@ -84,7 +84,7 @@ impl Scheduler {
             dependencies: new.dependencies.into(),
             dependants: Vec::new(),
         };
-        self.tasks.insert(new.id, task);
+        self.tasks.insert(new.id, Box::new(task));
     }
 
     pub(super) fn close_job(&mut self, job: JobId) {
@@ -180,7 +180,7 @@ impl Scheduler {
             self.backing_off.remove(&(until, id));
         }
         self.classes.remove_task(task.class);
-        Some(task)
+        Some(*task)
     }
 
     /// Changes a task, and keeps the queues in step with it.

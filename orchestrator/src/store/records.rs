@@ -151,7 +151,7 @@ impl Records {
             let values = self.0.get(keys.clone()).await?;
             keys.iter().zip(values).map(|(key, value)| value.map(|value| decode(key, &value)).transpose()).collect()
         };
-        let calls: Vec<_> = tasks.chunks(self.0.limits().operations).map(|tasks| get(tasks)).collect();
+        let calls: Vec<_> = tasks.chunks(self.0.limits().operations).map(get).collect();
         stream::iter(calls).buffered(CONCURRENT_CALLS).try_concat().await
     }
 

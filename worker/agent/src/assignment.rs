@@ -138,13 +138,14 @@ async fn execute(link: &Link, cancel: Arc<AtomicBool>, assigned: &v1::AssignedTa
 
     let kind = if matches!(task, Task::StageOne(_)) { "stage I" } else { "cell" };
     tracing::debug!(task = ?id, "started {kind}");
+    let flag = cancel.clone();
     let computed = link.worker.slots.run(move |runner| {
         let started = Instant::now();
-        (runner.run(&task, &inputs, &cancel), started.elapsed())
+        (runner.run(&task, &inputs, &flag), started.elapsed())
     });
     let (output, took) = computed.await.map_err(|panic| Fault(FaultKind::Task, format!("internal error: {panic}")))?;
     let Output { artifact, scores } = output.map_err(|error| match error {
-        evgraft_detect::Error::Cancelled => Fault::returned(),
+        _ if cancel.load(Ordering::Relaxed) => Fault::returned(),
         _ if error.is_transient() => Fault::transient(error),
         _ => Fault(FaultKind::Task, error.to_string()),
     })?;
