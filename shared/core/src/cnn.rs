@@ -159,6 +159,12 @@ impl CnnSettings {
         within("position_dim", self.position_dim, 1, 1024)?;
         within("entity_dim", self.entity_dim, 0, 1024)?;
         within("batch", self.batch, 1, 4096)?;
+        // Sizes that are each allowed can still multiply to more than any machine holds.
+        let (maps, filters) = (self.maps * self.widths.len(), self.maps * self.widths.iter().sum::<usize>());
+        require("maps", self.maps, filters <= 32_768, "such that maps × the sum of the widths is at most 32,768")?;
+        let responses = self.batch * (2 * self.window + 1) * maps;
+        let allowed = "such that batch × (2 × window + 1) × maps × the number of widths is at most 200 million";
+        require("batch", self.batch, responses <= 200_000_000, allowed)?;
         require("dropout", self.dropout, (0.0..1.0).contains(&self.dropout), "at least 0 and below 1")?;
         require("rho", self.rho, self.rho > 0.0 && self.rho < 1.0, "above 0 and below 1")?;
         require("epsilon", self.epsilon, (1e-20..=1.0).contains(&self.epsilon), "from 1e-20 to 1")?;
@@ -176,4 +182,28 @@ fn within(key: &'static str, value: usize, least: usize, most: usize) -> Result<
 
 fn require(key: &'static str, value: impl fmt::Display, holds: bool, allowed: &str) -> Result<(), BadSetting> {
     if holds { Ok(()) } else { Err(BadSetting { key, value: value.to_string(), allowed: allowed.into() }) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_limited_alone_and_together() {
+        let fault = |settings: CnnSettings| settings.check().err().map(|error| error.key);
+        let paper = CnnSettings::default;
+        assert_eq!(fault(CnnSettings { maps: 2048, ..paper() }), None);
+        assert_eq!(fault(CnnSettings { batch: 4096, ..paper() }), None);
+        assert_eq!(fault(CnnSettings { maps: 2048, batch: 4096, ..paper() }), Some("batch"));
+        assert_eq!(fault(CnnSettings { maps: 2048, widths: vec![9, 9], ..paper() }), Some("maps"));
+        assert_eq!(fault(CnnSettings { window: 1, local_window: 1, ..paper() }), Some("widths"));
+        assert_eq!(fault(CnnSettings { dropout: f32::NAN, ..paper() }), Some("dropout"));
+    }
+
+    #[test]
+    fn a_key_overrides_its_preset() {
+        let schedule = CnnSettings { schedule: Preset::Paper, epochs: Some(2), ..CnnSettings::default() }.schedule();
+        assert_eq!(schedule, Schedule { epochs: Some(2), ..Schedule::PAPER });
+        assert!(schedule.to_string().starts_with("a custom schedule: shuffled candidates, all negatives, 2 epochs"));
+    }
 }

@@ -82,16 +82,25 @@ impl Model {
     pub fn network(&self, embedded: &EmbeddedText) -> Result<Network, Error> {
         let (Manifest { settings, words, tags }, text) = (&*self.manifest, &embedded.text);
         let (mut weights, device) = (self.weights.clone(), embedded.table.device());
-        let rows = |entries: Vec<usize>| {
-            Tensor::from_iter(std::iter::once(0).chain(entries.into_iter().map(|entry| entry as u32 + 1)), device)
+        let take = |table: &Tensor, entries: Vec<usize>| {
+            let rows = std::iter::once(0).chain(entries.into_iter().map(|entry| entry as u32 + 1));
+            table.index_select(&Tensor::from_iter(rows, device)?, 0)
         };
-        let pretrained = words.len() + 1..;
-        let entries = text.words.iter().zip(pretrained).map(|(word, new)| words.get_index_of(word).unwrap_or(new));
-        let both = Tensor::cat(&[&weights.words.table, &embedded.table], 0)?;
-        weights.words.table = both.index_select(&rows(entries.collect())?, 0)?;
+        if words.as_slice() != text.words.as_slice() {
+            // The trained rows that this text needs go after its pretrained ones, and are taken in their place.
+            let (mut trained, mut entries) = (Vec::new(), Vec::from_iter(0..text.words.len()));
+            for (entry, word) in entries.iter_mut().zip(&text.words) {
+                if let Some(known) = words.get_index_of(word) {
+                    trained.push(known);
+                    *entry = text.words.len() + trained.len();
+                }
+            }
+            let both = Tensor::cat(&[&embedded.table, &take(&weights.words.table, trained)?], 0)?;
+            weights.words.table = take(&both, entries)?;
+        }
         if let Some(entities) = &mut weights.entities {
             let entries = text.tags.iter().map(|tag| tags.get_index_of(tag).unwrap_or(0));
-            entities.table = entities.table.index_select(&rows(entries.collect())?, 0)?;
+            entities.table = take(&entities.table, entries.collect())?;
         }
         Ok(Network::new(settings, weights)?)
     }

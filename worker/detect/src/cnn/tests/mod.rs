@@ -185,7 +185,7 @@ fn the_reference_gradients_are_the_slopes_of_its_loss() {
     let reference = &mut case.reference;
     for (name, gradient) in reference.gradients(&examples) {
         let mut steep = 0;
-        for row in usize::from(name.ends_with(".table"))..gradient.len() {
+        for (row, gradient) in gradient.iter().enumerate().skip(name.ends_with(".table").into()) {
             let column = if name == "output_bias" { 0 } else { case.rng.random_range(0..5) };
             let mut loss_after = |change: f64| {
                 reference.weights.get_mut(&name).unwrap()[row][column] += change;
@@ -193,7 +193,7 @@ fn the_reference_gradients_are_the_slopes_of_its_loss() {
             };
             let slope = (loss_after(1e-6) - loss_after(-2e-6)) / 2e-6;
             loss_after(1e-6);
-            assert_close(&name, &[gradient[row][column]], &[slope], 1e-7);
+            assert_close(&name, &[gradient[column]], &[slope], 1e-7);
             steep += usize::from(slope.abs() > 1e-5);
         }
         assert!(steep > 0, "no gradient reached {name}");
