@@ -43,7 +43,7 @@ impl Word<'_> {
     pub fn example(&self) -> [String; 3] {
         let Self { document, span, .. } = *self;
         let tokens = document.tokens_in(span);
-        let position = document.sentences.partition_point(|sentence| sentence.end <= tokens.start);
+        let position = document.sentence_of(tokens.start);
         let (mut before, mut after) = (String::new(), String::new());
         if let Some(sentence) = document.sentences.get(position) {
             let mut shown = *sentence;

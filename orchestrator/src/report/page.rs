@@ -12,7 +12,7 @@ use super::{Results, Scoreboard, bootstrap::Bootstrap, counted};
 
 pub(super) fn render(results: &Results) -> Markup {
     let (board, experiment) = (results.board, results.board.experiment());
-    let bootstrap = Bootstrap::new(board, results.scored.documents.len());
+    let bootstrap = Bootstrap::new(board, &super::bootstrap::Units::of(results.scored));
     let sections = [
         ("failures", "Failed cells", provenance::failures(board)),
         ("curves", "Scores by number of seeds", Some(scores::curves(board))),

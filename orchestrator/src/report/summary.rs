@@ -98,7 +98,9 @@ impl Scoreboard {
         let complete = rows().flatten().all(|state| state.scores().is_some());
         let by_draw: Vec<f64> =
             (0..self.draw_count()).filter_map(|draw| average(rows().filter_map(|draws| score(&draws[draw])))).collect();
-        Mean { value, complete, spread: Spread::of(&by_draw).filter(|_| complete) }
+        // With no seeds every draw is the same run, so there is no spread to show.
+        let varies = complete && self.experiment().seeds[size] > 0;
+        Mean { value, complete, spread: Spread::of(&by_draw).filter(|_| varies) }
     }
 
     /// One mean for each method.

@@ -8,7 +8,11 @@ use evgraft_core::{
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::{bootstrap::Bootstrap, summary::F1, *};
+use super::{
+    bootstrap::{Bootstrap, Units},
+    summary::F1,
+    *,
+};
 use crate::plan::{
     self, Cell,
     tests::{corpus, sweep},
@@ -104,22 +108,45 @@ fn intervals_match_the_binomial_and_are_paired() {
         let found = if cell.method.uses_cnn() { 208 } else { 200 };
         judged(0..1, (0..400).map(|document| hit_if(document < found)))
     });
-    let bootstrap = Bootstrap::new(&board, 400);
+    let bootstrap = Bootstrap::new(&board, &Units::documents(400));
     // Recall is 0.5 ± 1.96 × 0.025, and F1 is 2r ÷ (1 + r).
     let mean = bootstrap.mean(0, 0).unwrap();
     assert!((mean.low - 62.2).abs() < 0.6 && (mean.high - 70.9).abs() < 0.6, "{mean:?}");
     // Unpaired, the interval around this difference of 1.75 would be about 12 wide.
     let gain = bootstrap.difference(1, 0, 0).unwrap();
     assert!((0.4..0.9).contains(&gain.low) && (2.7..3.4).contains(&gain.high), "{gain:?}");
-    assert_eq!(Bootstrap::new(&board, 400).difference(1, 0, 0), Some(gain));
+    assert_eq!(Bootstrap::new(&board, &Units::documents(400)).difference(1, 0, 0), Some(gain));
 }
 
 #[test]
 fn intervals_include_the_luck_of_the_draws() {
     let board = board(sweep(&format!("{PAIR}\ndraws = 2"), ONE_TYPE), |cell| judged(0..1, [hit_if(cell.draw == 0); 9]));
-    let bootstrap = Bootstrap::new(&board, 9);
+    let bootstrap = Bootstrap::new(&board, &Units::documents(9));
     assert_eq!(bootstrap.mean(0, 0).map(|mean| (mean.low, mean.high)), Some((0.0, 100.0)));
     assert_eq!(bootstrap.difference(1, 0, 0).map(|gain| (gain.low, gain.high)), Some((0.0, 0.0)));
+}
+
+#[test]
+fn one_long_document_is_resampled_by_sentence() {
+    let scored = corpus(&[&"It died. ".repeat(100)]);
+    let board = board(sweep(PAIR, ONE_TYPE), |_| {
+        let mut state = judged(3..7, (0..100).map(|sentence| hit_if(sentence < 50)));
+        let CellState::Done { details: Some(details), .. } = &mut state else { panic!("the cell is done") };
+        for mention in &mut std::sync::Arc::make_mut(details).mentions {
+            let start = 9 * std::mem::take(&mut mention.document) + 3;
+            mention.bytes = start..start + 4;
+        }
+        state
+    });
+    let mean = Bootstrap::new(&board, &Units::of(&scored)).mean(0, 0).unwrap();
+    assert!((55.0..60.0).contains(&mean.low) && (72.0..77.0).contains(&mean.high), "{mean:?}");
+}
+
+#[test]
+fn resamples_without_a_rare_type_do_not_score_zero() {
+    let board = board(sweep(PAIR, ONE_TYPE), |_| judged(0..1, [Verdict::Hit]));
+    let mean = Bootstrap::new(&board, &Units::documents(100)).mean(0, 0).unwrap();
+    assert_eq!((mean.low, mean.high), (100.0, 100.0));
 }
 
 #[test]

@@ -150,7 +150,8 @@ impl CnnSettings {
     /// Refuses values that make no network, or one far larger than any in use.
     pub fn check(&self) -> Result<(), BadSetting> {
         within("window", self.window, 0, 200)?;
-        within("local_window", self.local_window, 0, self.window)?;
+        let allowed = format!("at most `cnn.window`, which is {}: set it too", self.window);
+        require("local_window", self.local_window, self.local_window <= self.window, &allowed)?;
         require("widths", format!("{:?}", self.widths), (1..=16).contains(&self.widths.len()), "1 to 16 widths")?;
         for &width in &self.widths {
             within("widths", width, 1, (2 * self.window + 1).min(16))?;

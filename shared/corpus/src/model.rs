@@ -1,5 +1,7 @@
 //! The corpus model: documents that keep their text, and annotations that point into it.
 
+use std::collections::HashSet;
+
 use evgraft_core::stored::Stored;
 use serde::{Deserialize, Serialize};
 
@@ -10,12 +12,39 @@ pub struct Corpus {
     pub documents: Vec<Document>,
 }
 
+impl Corpus {
+    /// Takes entities as triggers where their label is `wanted`, as triggers are often marked without any event.
+    pub fn take_as_triggers(&mut self, wanted: impl Fn(&str) -> bool) {
+        entities_into_triggers(self.documents.iter_mut().collect(), wanted);
+    }
+}
+
+/// A label that an argument's entity bears stays an entity's: ACE's `Sentence` names both an event and a value.
+pub(crate) fn entities_into_triggers(documents: Vec<&mut Document>, wanted: impl Fn(&str) -> bool) {
+    let mut of_arguments = HashSet::new();
+    for document in documents.iter().filter(|document| document.entities.iter().any(|entity| wanted(&entity.label))) {
+        let arguments = document.events.iter().flat_map(|event| &event.arguments);
+        let spans: HashSet<ByteSpan> = arguments.map(|argument| argument.span).collect();
+        let entities = document.entities.iter().filter(|entity| spans.contains(&entity.span));
+        of_arguments.extend(entities.map(|entity| entity.label.clone()));
+    }
+    for document in documents {
+        let is_trigger = |entity: &mut Entity| wanted(&entity.label) && !of_arguments.contains(&entity.label);
+        let triggers = document.entities.extract_if(.., is_trigger);
+        document.events.extend(triggers.map(|Entity { label, span, .. }| Event {
+            label,
+            trigger: span,
+            arguments: vec![],
+        }));
+    }
+}
+
 impl Stored for Corpus {
     const KIND: &'static str = "corpus";
     const VERSION: u32 = 1;
 }
 
-/// Tokens, sentences and entities never depend on the events, or hidden labels would leak through them. So a trigger
+/// Tokens and sentences never depend on the events, or hidden labels would leak through them. So a trigger
 /// may start or end inside a token.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Document {
@@ -64,6 +93,11 @@ impl Document {
         let start = self.tokens.partition_point(|token| token.end <= span.start);
         let end = self.tokens.partition_point(|token| token.start < span.end);
         TokenSpan::new(start as u32, end.max(start) as u32)
+    }
+
+    /// The index of the sentence that holds `token`.
+    pub fn sentence_of(&self, token: u32) -> usize {
+        self.sentences.partition_point(|sentence| sentence.end <= token)
     }
 
     /// The text that a span of at least one token covers.

@@ -36,10 +36,9 @@ impl Stats {
             for (span, label) in triggers {
                 *stats.types.entry(label.clone()).or_default() += 1;
                 let tokens = document.tokens_in(span);
-                let sentence_of = |token| document.sentences.partition_point(|sentence| sentence.end <= token);
                 let aligned = tokens.start < tokens.end
                     && document.bytes_of(tokens) == span
-                    && sentence_of(tokens.start) == sentence_of(tokens.end - 1);
+                    && document.sentence_of(tokens.start) == document.sentence_of(tokens.end - 1);
                 stats.unaligned_triggers += usize::from(!aligned);
             }
         }

@@ -229,3 +229,27 @@ proptest! {
         }
     }
 }
+
+fn read_files(files: &[(&str, &str)]) -> Result<evgraft_corpus::Corpus, evgraft_corpus::ReadError> {
+    let folder = tempfile::tempdir().unwrap();
+    files.iter().for_each(|(name, text)| std::fs::write(folder.path().join(name), text).unwrap());
+    evgraft_corpus::read(folder.path())
+}
+
+#[test]
+fn an_argument_that_shares_an_events_label_is_no_trigger() {
+    let annotations =
+        "T1\tSentence 0 3\tGot\nT2\tSentence 4 13\tten years\nT3\tFlee 18 22\tfled\nE1\tSentence:T1 Term:T2";
+    let mut corpus = read_files(&[("a.txt", "Got ten years and fled."), ("a.ann", annotations)]).unwrap();
+    corpus.take_as_triggers(|label| ["Sentence", "Flee"].contains(&label));
+    let document = &corpus.documents[0];
+    assert_eq!(Vec::from_iter(document.events.iter().map(|event| document.slice(event.trigger))), ["Got", "fled"]);
+    assert_eq!(Vec::from_iter(document.entities.iter().map(|entity| document.slice(entity.span))), ["ten years"]);
+}
+
+#[test]
+fn a_file_joined_to_itself_is_refused() {
+    let line = "{\"doc_id\":\"d\",\"wnd_id\":\"d-0\",\"tokens\":[\"Hi\"],\"event_mentions\":[]}\n";
+    let message = read_files(&[("a.jsonl", &line.repeat(2))]).unwrap_err().to_string();
+    assert!(message.contains("repeats line 1"), "{message}");
+}

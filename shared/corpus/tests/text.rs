@@ -104,3 +104,9 @@ proptest! {
         prop_assert_eq!(index.to_bytes(CharSpan::new(0, u32::MAX)), None);
     }
 }
+
+#[test]
+fn lower_cased_text_keeps_its_sentence_ends() {
+    let document = evgraft_corpus::Document::from_text("d".into(), "the men fled .\npolice came . it ended .\n".into());
+    assert_eq!(document.sentences.len(), 3);
+}

@@ -78,7 +78,7 @@ struct Run<'a> {
 impl Run<'_> {
     /// Never derived from a task's id, which depends on the hidden labels through the corpus's hash.
     fn rng(&self, purpose: &str, seeds: SeedDraw) -> Rng {
-        random::stream((self.problem.random_seed, purpose, &self.problem.target.name, seeds))
+        random::stream((self.problem.random_seed, purpose, &self.problem.target.labels, seeds))
     }
 
     fn stage_one(&mut self, task: &StageOneTask) -> Result<Model, Error> {
@@ -123,11 +123,11 @@ impl Run<'_> {
     }
 
     fn evaluate<D: Detector>(&self, detector: &D, test: &Labelled, text: &D::Text) -> Result<CellDetails, Error> {
-        let spans = Phrases::learn(self.masked).segment(&test.text);
+        let phrases = Phrases::learn(self.masked);
+        let (spans, threshold) = (phrases.segment(&test.text), detector.threshold());
         let probabilities = detector.score(text, &spans, self.cancel)?;
-        let threshold = detector.threshold();
-        let (scores, mentions) =
-            judge(test, self.problem, self.masked, &Predictions { spans, probabilities, threshold });
+        let predictions = phrases.join(&test.text, Predictions { spans, probabilities, threshold });
+        let (scores, mentions) = judge(test, self.problem, self.masked, &predictions);
         Ok(CellDetails { scores, threshold: threshold.into(), seeds: Vec::new(), mentions, losses: detector.losses() })
     }
 }

@@ -100,7 +100,7 @@ pub(super) fn differences(board: &Scoreboard, bootstrap: &Bootstrap) -> Option<M
                 } }
                 p.note {
                     "Under each difference is its 95% interval, from " (grouped(REPLICATES)) " paired resamples of the "
-                    (board.experiment().score_on) " documents"
+                    (board.experiment().score_on) " " (bootstrap.units)
                     @if board.draw_count() > 1 { " and of the draws." } @else {
                         ". With one draw, it leaves out the luck of the seeds, so it is too narrow."
                     }

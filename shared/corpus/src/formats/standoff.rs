@@ -11,6 +11,7 @@ use crate::{
     Argument, ByteSpan, CharIndex, CharSpan, Document, Entity, Event, ReadError,
     error::{Problems, quoted},
     files::{Bundle, TextFile},
+    model::entities_into_triggers,
 };
 
 pub(super) const ALL_EXTENSIONS: [&str; 4] = ["txt", "ann", "a1", "a2"];
@@ -58,11 +59,7 @@ impl Format for Standoff {
     fn finish(&self, documents: Vec<&mut Document>) {
         let events = documents.iter().flat_map(|document| &document.events);
         let event_labels: HashSet<String> = events.map(|event| event.label.clone()).collect();
-        for document in documents {
-            let triggers = document.entities.extract_if(.., |entity| event_labels.contains(&entity.label));
-            let events = triggers.map(|entity| Event { label: entity.label, trigger: entity.span, arguments: vec![] });
-            document.events.extend(events);
-        }
+        entities_into_triggers(documents, |label| event_labels.contains(label));
     }
 }
 

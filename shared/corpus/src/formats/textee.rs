@@ -72,14 +72,20 @@ impl Format for TextEe {
             let mut report = |message| problems.add(&source.file.path, number, message);
             match serde_json::from_str::<Window>(line) {
                 Ok(window) => {
-                    let position = *positions.entry(window.doc_id.0.clone()).or_insert_with_key(|id| {
-                        documents.push(Document { id: id.to_string(), ..Document::default() });
-                        documents.len() - 1
-                    });
+                    let (position, first_number, first_line) =
+                        *positions.entry(window.doc_id.0.clone()).or_insert_with_key(|id| {
+                            documents.push(Document { id: id.to_string(), ..Document::default() });
+                            (documents.len() - 1, number, line)
+                        });
+                    if number > first_number && line == first_line {
+                        report(format!("this window repeats line {first_number}: was the file joined to itself?"));
+                    }
                     append_sentence(&mut documents[position], &window, &mut tokens);
                     append_mentions(&mut documents[position], window, &tokens, &mut report);
                 }
-                Err(error) => report(error.to_string().replace(" at line 1 column ", " at column ")),
+                Err(error) => report(
+                    error.to_string().replace(" at line 1 column ", " at column ").replace("usize", "a whole number"),
+                ),
             }
         }
         Ok(documents)

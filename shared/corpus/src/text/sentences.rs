@@ -4,7 +4,7 @@ use super::english;
 use crate::{ByteSpan, TokenSpan, files};
 
 pub(super) fn split(text: &str, tokens: &[ByteSpan]) -> Vec<TokenSpan> {
-    let splitter = Splitter { text, tokens, layout: Layout::of(text) };
+    let splitter = Splitter { text, tokens, layout: Layout::of(text), cased: text.contains(char::is_uppercase) };
     let mut sentences = Vec::new();
     let mut start = 0;
     let mut line_start = 0;
@@ -79,6 +79,8 @@ struct Splitter<'a> {
     text: &'a str,
     tokens: &'a [ByteSpan],
     layout: Layout,
+    /// Whether the text has capitals. Without any, a lower-case word says nothing of where sentences start.
+    cased: bool,
 }
 
 impl Splitter<'_> {
@@ -121,7 +123,7 @@ impl Splitter<'_> {
         if matches!(after, "," | ";" | "." | "!" | "?" | "。" | "！" | "？") {
             return false;
         }
-        let lower_case = after.starts_with(char::is_lowercase);
+        let lower_case = self.cased && after.starts_with(char::is_lowercase);
         match word {
             "。" | "！" | "？" => true,
             _ if gap.is_empty() => false,

@@ -96,7 +96,8 @@ pub fn train(
         losses.push(loss);
     }
     let mut model = start.clone();
-    model.weights = learner.network().weights().clone();
+    // A copy, so that the optimiser's state is freed.
+    model.weights = learner.network().weights().try_map(|_, weights| weights.force_contiguous())?;
     model.losses = losses;
     Ok(model)
 }

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Error,
     cnn::{Budget, EmbeddedText, Label, Model, train},
-    protocol::{ARGMAX, Masked},
+    protocol::Masked,
     text::{Tokens, indices},
 };
 
@@ -87,8 +87,7 @@ impl Trainer<'_> {
             evidence.ranks = self.rank_held_out_seeds(start, positives, budget, &sample)?;
         }
         let ranking = Ranking::new(model.margins(self.embedded, &sample, self.cancel)?);
-        let threshold = evidence.best_share().and_then(|share| ranking.cut(share)).map_or(ARGMAX, probability);
-        Ok(Cnn { model, threshold, losses })
+        Ok(Cnn { model, threshold: probability(evidence.threshold(&ranking)), losses })
     }
 
     /// The tokens in no known trigger of a random sample of all the sentences, in D' or not.

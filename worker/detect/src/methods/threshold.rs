@@ -4,6 +4,8 @@
 //! that differs from type to type. So the choice is a share of the unlabelled tokens, which carries over from the
 //! pilot models that estimate it to the final model.
 
+use std::ops::Range;
+
 use crate::protocol::Masked;
 
 /// The best share to predict is about this much of a type's frequency, as a detector misses its rarer triggers.
@@ -15,6 +17,9 @@ const SMOOTHING: f64 = 0.4;
 /// No type of event is commoner than this.
 const LARGEST_SHARE: f64 = 0.25;
 const SHARES_TRIED: u32 = 200;
+const ARGMAX_MARGIN: f32 = 0.0;
+/// Well short of where probabilities round to 1, which nothing could pass.
+const HIGHEST_MARGIN: f32 = 10.0;
 
 /// What is known of the target type's frequency.
 pub struct Evidence {
@@ -30,27 +35,43 @@ pub struct Evidence {
 impl Evidence {
     pub fn new(masked: &Masked, unlabelled: usize) -> Self {
         let auxiliary: usize = masked.auxiliary_triggers().map(ExactSizeIterator::len).sum();
+        let types = masked.auxiliary.iter().filter(|triggers| !triggers.is_empty()).count();
         Self {
             ranks: Vec::new(),
             unlabelled: unlabelled.max(1) as f64,
             seed_tokens: masked.seeds.iter().map(ExactSizeIterator::len).sum::<usize>() as f64,
-            auxiliary_tokens: (auxiliary > 0).then(|| auxiliary as f64 / masked.auxiliary.len() as f64),
+            auxiliary_tokens: (auxiliary > 0).then(|| auxiliary as f64 / types as f64),
         }
+    }
+
+    /// The threshold for a model that gave `ranking`, as log odds.
+    pub fn threshold(&self, ranking: &Ranking) -> f32 {
+        let Some(share) = self.best_share() else { return ARGMAX_MARGIN };
+        // Where the seeds are most of what is predicted, few triggers are hidden, and the paper's rule is nearly right.
+        // The ranking would go far lower, as a small training set's negatives are learnt by heart.
+        let found = self.recall(share) * self.seed_tokens;
+        let least = 0.5 * (found / (found + share * self.unlabelled)).powi(2);
+        let least = (least / (1.0 - least)).ln() as f32;
+        ranking.cut(share).map_or(ARGMAX_MARGIN, |cut| cut.clamp(least, HIGHEST_MARGIN))
+    }
+
+    fn recall(&self, share: f64) -> f64 {
+        let found = self.ranks.iter().map(|rank| 1.0 / (1.0 + (rank / share).powf(1.0 / SMOOTHING)));
+        found.sum::<f64>() / self.ranks.len().max(1) as f64
     }
 
     /// The share of unlabelled tokens to predict, or `None` if nothing is known.
     ///
     /// It maximises recall² over the number predicted, which is precision times recall but for a constant (Lee and
     /// Liu 2003). A prior that the type is as common as the auxiliary ones fades as the seeds grow.
-    pub fn best_share(&self) -> Option<f64> {
+    fn best_share(&self) -> Option<f64> {
         let expected = self.auxiliary_tokens.map(|tokens| SHARE_OF_FREQUENCY * tokens);
         if self.ranks.is_empty() {
             return expected.map(|tokens| (tokens / self.unlabelled).min(LARGEST_SHARE));
         }
         let held_out = self.ranks.len() as f64;
         let merit = |share: f64| {
-            let found = self.ranks.iter().map(|rank| 1.0 / (1.0 + (rank / share).powf(1.0 / SMOOTHING)));
-            let recall = found.sum::<f64>() / held_out;
+            let recall = self.recall(share);
             let predicted = share * self.unlabelled + recall * self.seed_tokens;
             let surprise = expected.map_or(0.0, |expected| (predicted / expected).ln().powi(2));
             (recall * recall / predicted).ln() - PRIOR_WEIGHT / held_out * surprise
@@ -71,14 +92,25 @@ impl Ranking {
         Self(scores)
     }
 
-    /// The share of the sample above `score`; never quite 0, as the sample is finite.
-    pub fn rank(&self, score: f32) -> f64 {
-        (self.0.partition_point(|&other| other > score) as f64 + 0.5) / self.0.len().max(1) as f64
+    /// The positions of the scores that equal `score`.
+    fn tied(&self, score: f32) -> Range<usize> {
+        self.0.partition_point(|&other| other > score)..self.0.partition_point(|&other| other >= score)
     }
 
-    /// The score that `share` of the sample is above.
-    pub fn cut(&self, share: f64) -> Option<f32> {
-        self.0.get((share * self.0.len() as f64) as usize).copied()
+    /// The share of the sample above `score`, with ties counting half; never quite 0, as the sample is finite.
+    pub fn rank(&self, score: f32) -> f64 {
+        let tied = self.tied(score);
+        (tied.start + tied.end + 1) as f64 / 2.0 / self.0.len().max(1) as f64
+    }
+
+    /// A score that about `share` of the sample is above. Tied scores fall on one side of it: the nearer side, unless
+    /// that would leave nothing above.
+    fn cut(&self, share: f64) -> Option<f32> {
+        let wanted = (share * self.0.len() as f64) as usize;
+        let tied = self.tied(*self.0.get(wanted)?);
+        let without = 2 * wanted < tied.start + tied.end && (tied.start > 0 || wanted == 0);
+        let above = if without { tied.start } else { tied.end };
+        Some(self.0[above.saturating_sub(1)].midpoint(*self.0.get(above)?))
     }
 }
 
@@ -112,8 +144,23 @@ mod tests {
     #[test]
     fn a_cut_leaves_its_share_above_it() {
         let ranking = Ranking::new((0..100).map(|score| score as f32).collect());
-        assert_eq!(ranking.cut(0.1), Some(89.0));
+        assert_eq!(ranking.cut(0.1), Some(89.5));
         assert_eq!(ranking.rank(89.5), 0.105);
         assert_eq!(Ranking::new(Vec::new()).cut(0.1), None);
+    }
+
+    #[test]
+    fn one_word_that_always_scores_highest_is_predicted() {
+        let ranking = Ranking::new([vec![-2.0; 40], vec![-8.0; 9960]].concat());
+        let ranks = vec![ranking.rank(-2.0); 10];
+        let evidence = Evidence { ranks, unlabelled: 1e4, seed_tokens: 10.0, auxiliary_tokens: Some(10.0) };
+        assert!((-8.0..-2.0).contains(&evidence.threshold(&ranking)));
+    }
+
+    #[test]
+    fn with_no_hidden_triggers_the_threshold_nears_the_papers() {
+        let ranking = Ranking::new((0..10_000).map(|at| -6.0 - at as f32 / 1e3).collect());
+        let evidence = Evidence { ranks: vec![1e-4; 60], unlabelled: 1e4, seed_tokens: 60.0, auxiliary_tokens: None };
+        assert!((-1.0..0.0).contains(&evidence.threshold(&ranking)));
     }
 }

@@ -14,13 +14,13 @@ use crate::{
     text::{Text, Tokens},
 };
 
-/// The first triggers of a shuffle that depends on neither the size nor the method, so comparisons are paired.
+/// The first triggers of a shuffle that depends on neither the size, the method nor the type's name, so comparisons are paired.
 pub fn draw_seeds(train: &Labelled, problem: &Problem, seeds: SeedDraw) -> Result<Vec<Trigger>, Error> {
     let (mut triggers, target) = (train.triggers([&problem.target]), &problem.target.name);
     if triggers.len() < seeds.size as usize {
         return Err(Error::TooFewTriggers { target: target.clone(), wanted: seeds.size, available: triggers.len() });
     }
-    triggers.shuffle(&mut random::stream((problem.random_seed, "seeds", target, seeds.draw)));
+    triggers.shuffle(&mut random::stream((problem.random_seed, "seeds", &problem.target.labels, seeds.draw)));
     triggers.truncate(seeds.size as usize);
     Ok(triggers)
 }

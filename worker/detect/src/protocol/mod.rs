@@ -9,7 +9,7 @@ use std::sync::Arc;
 use evgraft_core::task::EventType;
 use evgraft_corpus::{ByteSpan, Corpus};
 pub use masked::{Masked, draw_seeds};
-pub use scoring::{ARGMAX, Predictions, judge};
+pub use scoring::{Predictions, judge};
 pub use spans::Phrases;
 
 use crate::text::{Text, Tokens};

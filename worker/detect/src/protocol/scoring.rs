@@ -9,10 +9,10 @@ use evgraft_core::{
 use rustc_hash::FxHashSet;
 
 use super::{Labelled, Masked, Trigger};
-use crate::text::Tokens;
+use crate::text::{Tokens, indices};
 
 /// The paper's rule: a trigger is what is likelier to be one than not.
-pub const ARGMAX: f32 = 0.5;
+const ARGMAX: f32 = 0.5;
 
 /// A probability for each candidate span of the test text. Those above `threshold` are predicted.
 pub struct Predictions {
@@ -30,15 +30,19 @@ struct Candidate {
 
 pub fn judge(test: &Labelled, problem: &Problem, masked: &Masked, predicted: &Predictions) -> (Scores, Vec<Mention>) {
     let gold = test.triggers([&problem.target]);
-    let auxiliary = test.triggers(&problem.auxiliary);
+    // As in the paper, the tokens of auxiliary triggers are out of the test set, unless they are the target's too.
+    let mut ignored = vec![false; test.text.len() as usize];
+    for (triggers, ignore) in [(&test.triggers(&problem.auxiliary), true), (&gold, false)] {
+        test.tokens(triggers).iter().for_each(|tokens| ignored[indices(tokens)].fill(ignore));
+    }
     let scored = predicted.spans.iter().zip(&predicted.probabilities).filter(|&(_, &probability)| probability > 0.0);
     let mut candidates: Vec<Candidate> = scored
         .map(|(tokens, &probability)| {
             let trigger = test.text.locate(&test.corpus, tokens);
-            let verdict = match (gold.binary_search(&trigger), auxiliary.binary_search(&trigger)) {
-                (Ok(_), _) => Verdict::Hit,
-                (_, Ok(_)) => Verdict::Ignored,
-                _ => Verdict::FalseAlarm,
+            let verdict = match gold.binary_search(&trigger) {
+                Ok(_) => Verdict::Hit,
+                Err(_) if ignored[indices(tokens)].contains(&false) => Verdict::FalseAlarm,
+                Err(_) => Verdict::Ignored,
             };
             Candidate { trigger, probability, verdict }
         })

@@ -5,11 +5,15 @@ use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Masked;
+use super::{Masked, Predictions};
 use crate::text::{Text, Tokens, indices};
 
-/// Phrases of several stems.
-pub struct Phrases(BTreeSet<Vec<String>>);
+pub struct Phrases {
+    /// Phrases of several stems.
+    known: BTreeSet<Vec<String>>,
+    /// Whether most triggers are several tokens, as where a token is a Chinese character.
+    mostly_long: bool,
+}
 
 impl Phrases {
     /// Keeps a phrase when, of its uses that hold a known trigger, at least half are exactly that trigger. So "took
@@ -31,12 +35,13 @@ impl Phrases {
             }
         }
         let kept = long().filter(|trigger| lead.get(stems.of(trigger)).is_some_and(|&lead| lead >= 0));
-        Self(kept.map(|trigger| stems.phrase(trigger)).collect())
+        let known = kept.map(|trigger| stems.phrase(trigger)).collect();
+        Self { known, mostly_long: 2 * long().count() > triggers.len() }
     }
 
     /// Cuts a text into candidate spans, from left to right, taking the longest phrase at each place.
     pub fn segment(&self, text: &Text) -> Vec<Tokens> {
-        let index = Index::new(self.0.iter().filter_map(|phrase| text.stems().number(phrase)));
+        let index = Index::new(self.known.iter().filter_map(|phrase| text.stems().number(phrase)));
         let mut spans = Vec::with_capacity(text.len() as usize);
         for sentence in &text.sentences {
             let mut start = sentence.start;
@@ -47,6 +52,24 @@ impl Phrases {
             }
         }
         spans
+    }
+
+    /// Where triggers are mostly long, a new one is no known phrase: so a run of predicted tokens becomes one span.
+    pub fn join(&self, text: &Text, predictions: Predictions) -> Predictions {
+        if !self.mostly_long {
+            return predictions;
+        }
+        let Predictions { spans, probabilities, threshold } = predictions;
+        let scored: Vec<(Tokens, f32)> = spans.into_iter().zip(probabilities).collect();
+        let joins = |(tokens, probability): &(Tokens, f32)| tokens.len() == 1 && *probability > threshold;
+        let runs =
+            scored.chunk_by(|a, b| joins(a) && joins(b) && text.sentence_of(a.0.start) == text.sentence_of(b.0.start));
+        let joined = runs.map(|run| {
+            let least = run.iter().map(|span| span.1).fold(1.0, f32::min);
+            (run[0].0.start..run[run.len() - 1].0.end, least)
+        });
+        let (spans, probabilities) = joined.unzip();
+        Predictions { spans, probabilities, threshold }
     }
 }
 

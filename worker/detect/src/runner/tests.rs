@@ -198,7 +198,7 @@ fn training_sets_follow_the_paper() {
 fn spans_are_scored_by_both_offsets_and_auxiliary_triggers_are_ignored() {
     let train = corpus("they [Hit|set upon] it\nthey [Hit|struck] it\nit [Hit|fired]");
     let mut test = corpus(
-        "he [Hit|Sets upon] it\nwe [Hit|struck] oil\nthe clock struck\nshe [Go|fired] off\nthey [Go|fired]
+        "he [Hit|Sets upon] it\nwe [Hit|struck] oil\nthe clock struck\nshe [Go|fired off]\nthey [Go|fired]
          they [Hit|struck down] it\nthey [Hit|raided] it\nset it upon that",
     );
     let also_target = Event { label: "Hit".into(), ..test.documents[4].events[0].clone() };
@@ -233,6 +233,13 @@ fn a_phrase_that_is_seldom_the_whole_trigger_is_not_joined() {
     let train = corpus("[Hit|gene expression] rose\ngene [Hit|expression] fell\ngene [Hit|expression] held");
     let details = Lab::new(&train, &corpus("no gene [Hit|expression]")).cell(Detector::Lookup, &seeds(&train, 3, 0));
     assert_eq!(details.scores.f1, 100.0);
+}
+
+#[test]
+fn where_triggers_are_mostly_long_predicted_neighbours_are_one_span() {
+    let train = corpus("[Go|离 开] 了\n[Go|到 达] 了\n[Say|宣 布] 了\n他 [Hit|攻] 了\n他 [Hit|击] 了");
+    let test = corpus("他 [Hit|攻 击] 了\n他 [Hit|攻]\n[Hit|击] 了");
+    assert_eq!(Lab::new(&train, &test).cell(Detector::Lookup, &seeds(&train, 2, 0)).scores.f1, 100.0);
 }
 
 #[test]
