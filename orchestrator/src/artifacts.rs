@@ -1,6 +1,6 @@
 //! The orchestrator's artifacts: streamed, and checked by hash on the way in and on the way out.
 
-use std::{io, sync::Arc};
+use std::{fs, io, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use evgraft_core::{folder::ArtifactFolder, id::ArtifactId};
@@ -38,6 +38,9 @@ pub trait Blobs: Send + Sync {
     fn put(&self, id: ArtifactId, chunks: Chunks) -> Reply<'_, ()>;
 
     fn delete(&self, id: ArtifactId) -> Reply<'_, ()>;
+
+    /// Every artifact, in no order, with the time at which it was last put.
+    fn list(&self) -> Reply<'_, Vec<(ArtifactId, SystemTime)>>;
 }
 
 #[derive(Clone)]
@@ -116,6 +119,19 @@ impl Blobs for ArtifactFolder {
 
     fn delete(&self, id: ArtifactId) -> Reply<'_, ()> {
         Box::pin(async move { Ok(self.remove(id)?) })
+    }
+
+    fn list(&self) -> Reply<'_, Vec<(ArtifactId, SystemTime)>> {
+        let folder = self.clone();
+        let list = move || -> io::Result<Vec<(ArtifactId, SystemTime)>> {
+            let entries = fs::read_dir(folder.root())?.collect::<io::Result<Vec<_>>>()?;
+            // A file that has gone since it was listed is left out.
+            let artifact = |entry: fs::DirEntry| {
+                Some((entry.file_name().to_str()?.parse().ok()?, entry.metadata().ok()?.modified().ok()?))
+            };
+            Ok(entries.into_iter().filter_map(artifact).collect())
+        };
+        Box::pin(async move { Ok(tokio::task::spawn_blocking(list).await.map_err(io::Error::from)??) })
     }
 }
 

@@ -30,6 +30,10 @@ impl ArtifactFolder {
         Ok(Self(root.into()))
     }
 
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
     pub fn path(&self, id: ArtifactId) -> PathBuf {
         self.0.join(id.to_string())
     }
