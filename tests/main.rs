@@ -6,3 +6,4 @@ mod project;
 mod refusals;
 mod remote;
 mod reuse;
+mod security;

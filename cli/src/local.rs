@@ -5,9 +5,11 @@ use std::{
     io,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
+    sync::OnceLock,
 };
 
 use anyhow::{anyhow, bail};
+use evgraft_core::{security::Token, settings::Settings};
 use futures::future;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
@@ -19,6 +21,8 @@ use crate::options::Options;
 pub struct Launcher {
     program: PathBuf,
     flags: Vec<OsString>,
+    /// Set once it starts an orchestrator, to keep the host's other users out of it.
+    token: OnceLock<Token>,
 }
 
 pub struct Process {
@@ -40,18 +44,27 @@ impl Process {
 
 impl Launcher {
     pub fn new(options: &Options) -> io::Result<Self> {
-        Ok(Self { program: std::env::current_exe()?, flags: options.for_child() })
+        Ok(Self { program: std::env::current_exe()?, flags: options.for_child(), token: OnceLock::new() })
+    }
+
+    /// The settings for a client: with the token of the local orchestrator, if one was started.
+    pub fn client_settings(&self, settings: &Settings) -> Settings {
+        let mut settings = settings.clone();
+        settings.security.token = self.token.get().cloned().or(settings.security.token);
+        settings
     }
 
     fn start(&self, configure: impl FnOnce(&mut Command) -> &mut Command) -> anyhow::Result<Process> {
         let mut command = Command::new(&self.program);
         configure(&mut command).args(&self.flags).stdin(Stdio::piped()).kill_on_drop(true);
+        command.envs(self.token.get().map(|token| ("EVGRAFT_TOKEN", token.expose())));
         let mut child = command.spawn().map_err(|error| anyhow!("cannot start {}: {error}", self.program.display()))?;
         Ok(Process { _lifeline: child.stdin.take(), child })
     }
 
     /// Returns once it is ready, with its address.
     pub async fn orchestrator(&self, state: &Path) -> anyhow::Result<(Process, String)> {
+        self.token.get_or_init(Token::generate);
         let mut process = self.start(|command| {
             command.args(["serve", "--listen", "127.0.0.1:0", "--state"]).arg(state).stdout(Stdio::piped())
         })?;

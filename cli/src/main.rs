@@ -1,6 +1,7 @@
 //! The `evgraft` binary: arguments in, calls out, progress on the terminal.
 
 mod corpus;
+mod credentials;
 mod local;
 mod options;
 mod serve;
@@ -12,6 +13,7 @@ mod worker;
 use std::{io, process::ExitCode};
 
 use clap::Parser;
+use evgraft_core::security::hide_tokens;
 use options::Options;
 
 #[derive(Parser)]
@@ -31,6 +33,9 @@ enum Command {
     /// Look into corpus files
     #[command(subcommand)]
     Corpus(corpus::Command),
+    /// Make the certificates and tokens that a farm needs to serve other hosts
+    #[command(subcommand)]
+    Credentials(credentials::Command),
     Serve(serve::Arguments),
     Worker(worker::Arguments),
 }
@@ -40,7 +45,7 @@ fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        terminal::say(format_args!("error: {error}"));
+        terminal::say(hide_tokens(&format!("error: {error}")));
         ExitCode::FAILURE
     })
 }
@@ -52,6 +57,7 @@ fn run(Arguments { command, options }: Arguments) -> anyhow::Result<ExitCode> {
     match command {
         Command::Sweep(command) => return sweep::run(command, &options, &settings),
         Command::Corpus(command) => corpus::run(command)?,
+        Command::Credentials(command) => credentials::run(command)?,
         Command::Serve(arguments) => serve::run(arguments, &options, &settings)?,
         Command::Worker(arguments) => worker::run(arguments, &options, &settings)?,
     }

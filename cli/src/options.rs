@@ -3,6 +3,7 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use evgraft_core::settings::{Settings, SettingsError};
+use evgraft_orchestrator::api::{Access, AccessError};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings")]
@@ -31,6 +32,14 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 impl Options {
     pub fn settings(&self) -> Result<Settings, SettingsError> {
         Settings::load(self.config.as_deref(), &self.overrides())
+    }
+
+    /// What protects this process's orchestrator. That of a local run takes its parent's token, and no farm's settings.
+    pub fn access(&self, settings: &Settings) -> Result<Access, AccessError> {
+        match &settings.security.token {
+            Some(token) if self.supervised => Ok(Access::only(token)),
+            _ => Access::from_settings(&settings.security),
+        }
     }
 
     /// The flags that give a child process the same settings.

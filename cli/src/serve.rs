@@ -11,7 +11,7 @@ use std::{
 use anyhow::anyhow;
 use evgraft_core::{folder::ArtifactFolder, settings::Settings};
 use evgraft_orchestrator::{
-    api::Listener,
+    api::{Access, Listener, Role},
     artifacts::Artifacts,
     fleet::{Fleet, Unfinished},
     schedule::Policy,
@@ -57,12 +57,17 @@ pub fn default_artifacts(state: &Path) -> PathBuf {
 pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
     // A local run submits its own sweep, and must not carry on with that of an earlier spec.
     let unfinished = if options.supervised { Unfinished::Cancel } else { Unfinished::Resume };
-    let service = serve(arguments, settings, unfinished).map(|Err(error)| error);
+    let service = serve(arguments, settings, options.access(settings)?, unfinished).map(|Err(error)| error);
     block_on(Builder::new_multi_thread(), run_service(options.supervised, service))
 }
 
-async fn serve(arguments: Arguments, settings: &Settings, unfinished: Unfinished) -> anyhow::Result<Infallible> {
-    let listener = Listener::bind(arguments.listen)?;
+async fn serve(
+    arguments: Arguments,
+    settings: &Settings,
+    access: Access,
+    unfinished: Unfinished,
+) -> anyhow::Result<Infallible> {
+    let listener = Listener::bind(arguments.listen, access)?;
     let records = Records(Arc::new(Embedded::open(&arguments.state)?));
     let path = arguments.artifacts.unwrap_or_else(|| default_artifacts(&arguments.state));
     let folder = ArtifactFolder::open(&path).map_err(|error| anyhow!("cannot use {}: {error}", path.display()))?;
@@ -70,5 +75,5 @@ async fn serve(arguments: Arguments, settings: &Settings, unfinished: Unfinished
     let policy = Policy { lease, retries, backoff, crash_limit };
     let fleet = Fleet::open(records, Artifacts(Arc::new(folder)), policy, unfinished).await?;
     writeln!(io::stdout(), "{}", listener.url())?;
-    Ok(listener.serve(fleet).await?)
+    Ok(listener.serve(Role::Leader(fleet)).await?)
 }

@@ -4,6 +4,7 @@ use std::num::NonZeroU16;
 
 use evgraft_agent::Device;
 use evgraft_core::settings::Settings;
+use evgraft_proto::Servers;
 use futures::FutureExt;
 use tokio::runtime::Builder;
 
@@ -35,7 +36,7 @@ pub fn cores() -> NonZeroU16 {
 pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
     keep_candle_on_one_thread();
     let agent = evgraft_agent::run(evgraft_agent::Options {
-        servers: arguments.server,
+        servers: Servers::parse(&arguments.server, settings)?,
         name: arguments.name.unwrap_or_else(|| format!("pid {}", std::process::id())),
         device: arguments.device,
         slots: arguments.slots.unwrap_or_else(cores),

@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod artifacts;
+pub mod credentials;
 pub mod fleet;
 pub mod plan;
 pub mod report;

@@ -3,13 +3,16 @@
 mod connect;
 mod transfer;
 
-pub use connect::{ConnectError, Servers, describe};
+pub use connect::{Bearer, ConnectError, Connection, LEADER_KEY, Servers, describe, is_loopback};
 use evgraft_core::outcome::Scores;
 pub use transfer::{ArtifactClient, CHUNK_BYTES, TransferError};
 
 pub mod v1 {
     tonic::include_proto!("evgraft.v1");
 }
+
+/// The `.proto` files as an encoded `FileDescriptorSet`, for reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// Raise it when a worker of the old version could not serve an orchestrator of the new one.
 pub const PROTOCOL_VERSION: u32 = 1;

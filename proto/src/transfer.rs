@@ -7,9 +7,9 @@ use evgraft_core::id::ArtifactId;
 use tokio::{io::AsyncRead, sync::oneshot};
 use tokio_stream::StreamExt;
 use tokio_util::io::ReaderStream;
-use tonic::{Code, Status, transport::Channel};
+use tonic::{Code, Status};
 
-use crate::{describe, v1};
+use crate::{Connection, describe, v1};
 
 pub const CHUNK_BYTES: usize = 256 << 10;
 
@@ -36,10 +36,10 @@ impl TransferError {
 }
 
 #[derive(Clone)]
-pub struct ArtifactClient(v1::artifact_service_client::ArtifactServiceClient<Channel>);
+pub struct ArtifactClient(v1::artifact_service_client::ArtifactServiceClient<Connection>);
 
 impl ArtifactClient {
-    pub fn new(channel: Channel) -> Self {
+    pub fn new(channel: Connection) -> Self {
         Self(v1::artifact_service_client::ArtifactServiceClient::new(channel))
     }
 

@@ -64,7 +64,7 @@ impl<'a> Run<'a> {
         } else {
             (None, arguments.server.clone())
         };
-        let client = Client::connect(&servers).await?;
+        let client = Client::connect(&servers, &launcher.client_settings(settings)).await?;
         let (workers, interrupts, reused) = (Workers::default(), Interrupts::catch()?, u32::MAX);
         let mut run =
             Self { arguments, settings, inputs, launcher, servers, orchestrator, workers, client, interrupts, reused };

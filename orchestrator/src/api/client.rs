@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use evgraft_core::settings::Settings;
 use evgraft_proto::{
-    ArtifactClient, ConnectError, Servers, TransferError, describe,
+    ArtifactClient, ConnectError, Connection, Servers, TransferError, describe,
     v1::{self, sweep_service_client::SweepServiceClient},
 };
 use tokio::time::{Instant, sleep};
-use tonic::{Code, Status, Streaming, transport::Channel};
+use tonic::{Code, Status, Streaming};
 
 use super::wire::read_status;
 use crate::{
@@ -48,7 +49,7 @@ impl ClientError {
 
 pub struct Client {
     servers: Servers,
-    channel: Channel,
+    channel: Connection,
     /// Since when no call has got through.
     away_since: Option<Instant>,
 }
@@ -74,8 +75,8 @@ pub struct Update {
 
 impl Client {
     /// Fails at once if no address answers.
-    pub async fn connect(addresses: &[String]) -> Result<Self, ClientError> {
-        let mut servers = Servers::parse(addresses)?;
+    pub async fn connect(addresses: &[String], settings: &Settings) -> Result<Self, ClientError> {
+        let mut servers = Servers::parse(addresses, settings)?;
         Ok(Self { channel: servers.connect().await?, servers, away_since: None })
     }
 
@@ -83,7 +84,7 @@ impl Client {
         ArtifactClient::new(self.channel.clone())
     }
 
-    fn sweeps(&self) -> SweepServiceClient<Channel> {
+    fn sweeps(&self) -> SweepServiceClient<Connection> {
         SweepServiceClient::new(self.channel.clone())
     }
 

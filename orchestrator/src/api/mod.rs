@@ -1,78 +1,72 @@
-//! The gRPC edge. Wire types go no further into the orchestrator than this module.
+//! The network edge. Wire types go no further into the orchestrator than this module.
 
+mod access;
 mod artifacts;
 mod client;
+mod gate;
+mod listener;
+mod rights;
 mod sweeps;
 #[cfg(test)]
 mod tests;
+pub(crate) mod tokens;
 mod wire;
 mod workers;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc};
 
+pub use access::{Access, AccessError};
 pub use client::{Client, ClientError, Update, Watch};
 use evgraft_proto::v1::{
     artifact_service_server::ArtifactServiceServer, sweep_service_server::SweepServiceServer,
     worker_service_server::WorkerServiceServer,
 };
-use tonic::transport::{Server, server::TcpIncoming};
+pub use listener::Listener;
+pub use rights::{Caller, Right};
+use tokio::sync::watch;
+use tonic::service::Routes;
 
 use crate::fleet::{Fleet, FleetError};
 
-const PING_INTERVAL: Duration = Duration::from_secs(20);
-
 #[derive(Debug, thiserror::Error)]
 pub enum ServeError {
-    #[error("cannot listen on {0}: without TLS and tokens, only a loopback address such as 127.0.0.1 is allowed")]
-    NotLoopback(SocketAddr),
+    #[error(transparent)]
+    Access(#[from] AccessError),
     #[error("cannot listen on {address}: {error}")]
     Listen { address: SocketAddr, error: std::io::Error },
-    #[error("the gRPC server stopped{}", .0.as_ref().map(|error| format!(": {error}")).unwrap_or_default())]
-    Stopped(Option<tonic::transport::Error>),
+    #[error("cannot describe the API: {0}")]
+    Reflection(#[from] tonic_reflection::server::Error),
     #[error(transparent)]
     Fleet(#[from] FleetError),
 }
 
-/// A bound socket. Connections wait on it until [`Listener::serve`] is called.
-pub struct Listener {
-    incoming: TcpIncoming,
-    address: SocketAddr,
+#[derive(Clone)]
+pub enum Role {
+    Leader(Arc<Fleet>),
+    /// It points callers to the leader's URL, while it knows one.
+    Standby {
+        leader: watch::Receiver<Option<String>>,
+    },
 }
 
-impl Listener {
-    pub fn bind(address: SocketAddr) -> Result<Self, ServeError> {
-        check_address(address)?;
-        let failed = |error| ServeError::Listen { address, error };
-        let incoming = TcpIncoming::bind(address).map_err(failed)?.with_nodelay(Some(true));
-        Ok(Self { address: incoming.local_addr().map_err(failed)?, incoming })
-    }
-
-    pub fn url(&self) -> String {
-        format!("http://{}", self.address)
-    }
-
-    /// Serves and runs the fleet until either fails.
-    pub async fn serve(self, fleet: Arc<Fleet>) -> Result<Infallible, ServeError> {
-        let server = Server::builder()
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            // A silent worker is for its lease to judge; pings only clear away dead connections.
-            .http2_keepalive_timeout(Some(fleet.lease().max(PING_INTERVAL)))
-            .add_service(ArtifactServiceServer::new(Api(fleet.clone())))
-            .add_service(SweepServiceServer::new(Api(fleet.clone())))
-            .add_service(WorkerServiceServer::new(Api(fleet.clone())))
-            .serve_with_incoming(self.incoming);
-        tokio::select! {
-            stopped = server => Err(ServeError::Stopped(stopped.err())),
-            failed = fleet.run() => Ok(failed?),
+impl Role {
+    pub(crate) fn leader_url(&self) -> Option<String> {
+        match self {
+            Self::Leader(_) => None,
+            Self::Standby { leader } => leader.borrow().clone(),
         }
     }
 }
 
-fn check_address(address: SocketAddr) -> Result<(), ServeError> {
-    if address.ip().is_loopback() { Ok(()) } else { Err(ServeError::NotLoopback(address)) }
+/// A method is served only once it is in [`rights::METHODS`].
+fn services(fleet: &Arc<Fleet>) -> Routes {
+    Routes::default()
+        .add_service(ArtifactServiceServer::new(Api(fleet.clone())))
+        .add_service(SweepServiceServer::new(Api(fleet.clone())))
+        .add_service(WorkerServiceServer::new(Api(fleet.clone())))
 }
 
-/// Implements the three services.
+/// Implements the services.
 struct Api(Arc<Fleet>);
 
 type Reply<T> = Result<tonic::Response<T>, tonic::Status>;

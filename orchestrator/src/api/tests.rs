@@ -1,16 +1,17 @@
 //! The services over a real socket and store, with the test playing the worker.
 
-use std::{fs, io::Cursor, path::Path};
+use std::{fs, io::Cursor, path::Path, time::Duration};
 
 use evgraft_core::{
     folder::ArtifactFolder,
     id::ArtifactId,
+    settings::Settings,
     spec::{Sweep, SweepSpec},
     stored::Stored,
     task::Vectors,
 };
 use evgraft_proto::{
-    ArtifactClient, PROTOCOL_VERSION, Servers,
+    ArtifactClient, Connection, PROTOCOL_VERSION, Servers,
     v1::{
         self, FaultKind, sweep_service_client::SweepServiceClient, task_result::Outcome, work_request, work_response,
         worker_service_client::WorkerServiceClient,
@@ -18,7 +19,7 @@ use evgraft_proto::{
 };
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::{Code, Status, Streaming, transport::Channel};
+use tonic::{Code, Status, Streaming};
 
 use super::*;
 use crate::{
@@ -32,7 +33,7 @@ struct Farm {
     folder: tempfile::TempDir,
     records: Records,
     server: Option<JoinHandle<()>>,
-    channel: Option<Channel>,
+    channel: Option<Connection>,
 }
 
 impl Farm {
@@ -49,17 +50,18 @@ impl Farm {
         let artifacts = Artifacts(Arc::new(ArtifactFolder::open(self.folder.path()).unwrap()));
         let policy = Policy { lease: Duration::from_secs(600), retries: 0, backoff: Duration::ZERO, crash_limit: 3 };
         let fleet = Fleet::open(self.records.clone(), artifacts, policy, Unfinished::Resume).await.unwrap();
-        let listener = Listener::bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let mut servers = Servers::parse(&[listener.url()]).unwrap();
-        self.server = Some(tokio::spawn(async { panic!("{:?}", listener.serve(fleet).await) }));
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into(), Access::default()).unwrap();
+        let settings = Settings::load(None, &[("cache".into(), "unused".into())]).unwrap();
+        let mut servers = Servers::parse(&[listener.url()], &settings).unwrap();
+        self.server = Some(tokio::spawn(async move { panic!("{:?}", listener.serve(Role::Leader(fleet)).await) }));
         self.channel = Some(servers.connect().await.unwrap());
     }
 
-    fn channel(&self) -> Channel {
+    fn channel(&self) -> Connection {
         self.channel.clone().unwrap()
     }
 
-    fn sweeps(&self) -> SweepServiceClient<Channel> {
+    fn sweeps(&self) -> SweepServiceClient<Connection> {
         SweepServiceClient::new(self.channel())
     }
 
@@ -249,11 +251,4 @@ async fn wrong_requests_get_the_right_codes() {
     assert_eq!(farm.sweeps().get_sweep(v1::GetSweepRequest { sweep_id: 9 }).await.unwrap_err().code(), Code::NotFound);
     let refusal = farm.worker(PROTOCOL_VERSION + 1).await.err().unwrap();
     assert!(refusal.code() == Code::FailedPrecondition && refusal.message().contains("upgrade"));
-}
-
-#[test]
-fn only_loopback_may_be_listened_on() {
-    let allowed =
-        ["127.0.0.1:0", "[::1]:0", "0.0.0.0:0", "[::]:0"].map(|text| check_address(text.parse().unwrap()).is_ok());
-    assert_eq!(allowed, [true, true, false, false]);
 }

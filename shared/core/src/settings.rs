@@ -10,7 +10,13 @@ use std::{
 
 use config::{Config, ConfigError, Environment, File, FileFormat, Map, Source, Value};
 
-use crate::suggest::{hint, quoted};
+use crate::{
+    security::{Security, Token},
+    suggest::{hint, quoted},
+};
+
+const ENVIRONMENT: &str = "the environment";
+const SECURITY_KEYS: [&str; 6] = ["token", "token_file", "ca_file", "tls_cert", "tls_key", "tokens_file"];
 
 const KEYS: [&str; 8] =
     ["log", "cache", "lease_seconds", "retries", "backoff_seconds", "crash_limit", "worker_restarts", "memory_mib"];
@@ -21,6 +27,7 @@ pub struct Settings {
     pub log: Option<String>,
     /// Where parsed vectors and fetched artifacts are kept.
     pub cache: PathBuf,
+    pub security: Security,
     /// A worker is dropped after this long without a message.
     pub lease: Duration,
     /// How often a task is run again after faults of the machine or the network.
@@ -39,10 +46,14 @@ pub struct Settings {
 pub enum SettingsError {
     #[error("cannot read the settings: {0}")]
     Unreadable(#[from] Box<ConfigError>),
-    #[error("unknown setting {} in {origin}{}", quoted(key), hint(key, KEYS))]
+    #[error("unknown setting {} in {origin}{}", quoted(key), hint(key, KEYS.into_iter().chain(SECURITY_KEYS)))]
     Unknown { key: String, origin: String },
     #[error("the setting `{key}` in {origin} is {}, but must be {expected}", quoted(value))]
     Invalid { key: &'static str, origin: String, value: String, expected: String },
+    #[error("a token in {0} could be seen by others: put it in EVGRAFT_TOKEN, or in a file named by `token_file`")]
+    ExposedToken(String),
+    #[error("EVGRAFT_TOKEN must hold a token and nothing else")]
+    NotAToken,
     #[error("this user has no cache folder: name one with --cache or EVGRAFT_CACHE")]
     NoCache,
 }
@@ -69,6 +80,7 @@ impl Settings {
         let mut values = Values(builder.build().and_then(|config| config.collect()).map_err(Box::new)?);
         // EVGRAFT_CONFIG names the file itself.
         values.0.remove("config");
+        let security = values.take_security(file)?;
         if let Some((key, value)) = values.0.iter().find(|(key, _)| !KEYS.contains(&key.as_str())) {
             return Err(SettingsError::Unknown { key: key.clone(), origin: origin(value) });
         }
@@ -76,6 +88,7 @@ impl Settings {
         Ok(Self {
             log: values.text("log")?,
             cache: cache.ok_or(SettingsError::NoCache)?,
+            security,
             lease: Duration::from_secs_f64(values.number("lease_seconds", 1.0..=86_400.0)?.unwrap_or(30.0)),
             retries: values.number("retries", 0..=100)?.unwrap_or(3),
             backoff: Duration::from_secs_f64(values.number("backoff_seconds", 0.0..=60.0)?.unwrap_or(1.0)),
@@ -94,6 +107,30 @@ impl Settings {
 struct Values(Map<String, Value>);
 
 impl Values {
+    fn take_security(&mut self, file: Option<&Path>) -> Result<Security, SettingsError> {
+        let token = self.0.get("token").map(|value| match value.origin() {
+            Some(ENVIRONMENT) => Token::parse(&value.to_string()).ok_or(SettingsError::NotAToken),
+            _ => Err(SettingsError::ExposedToken(origin(value))),
+        });
+        let security = Security {
+            token: token.transpose()?,
+            token_file: self.path("token_file", file)?,
+            ca_file: self.path("ca_file", file)?,
+            tls_cert: self.path("tls_cert", file)?,
+            tls_key: self.path("tls_key", file)?,
+            tokens_file: self.path("tokens_file", file)?,
+        };
+        self.0.retain(|key, _| !SECURITY_KEYS.contains(&key.as_str()));
+        Ok(security)
+    }
+
+    /// A path in the settings file is relative to that file, so that a folder of credentials can be moved.
+    fn path(&self, key: &'static str, file: Option<&Path>) -> Result<Option<PathBuf>, SettingsError> {
+        let in_file = self.0.get(key).and_then(Value::origin).is_some_and(|origin| origin != ENVIRONMENT);
+        let base = file.filter(|_| in_file).and_then(Path::parent).unwrap_or(Path::new(""));
+        Ok(self.text(key)?.filter(|path| !path.is_empty()).map(|path| base.join(path)))
+    }
+
     fn text(&self, key: &'static str) -> Result<Option<String>, SettingsError> {
         self.read(key, "text".into(), |text| Some(text.to_owned()))
     }

@@ -10,7 +10,7 @@ use std::{convert::Infallible, io, num::NonZeroU16, path::PathBuf, sync::Arc, ti
 
 use cache::Cache;
 pub use device::{Device, DeviceError};
-use evgraft_proto::{ConnectError, PROTOCOL_VERSION, Servers, v1};
+use evgraft_proto::{PROTOCOL_VERSION, Servers, v1};
 use session::{Session, SessionEnd};
 use slots::Slots;
 
@@ -19,7 +19,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     /// The addresses at which the orchestrator may be.
-    pub servers: Vec<String>,
+    pub servers: Servers,
     pub name: String,
     pub device: Device,
     /// How many tasks run at once, each on one thread.
@@ -34,8 +34,6 @@ pub struct Options {
 pub enum AgentError {
     #[error(transparent)]
     Device(#[from] DeviceError),
-    #[error(transparent)]
-    Address(#[from] ConnectError),
     #[error("cannot use the cache folder {}: {error}", path.display())]
     Cache { path: PathBuf, error: io::Error },
     #[error("cannot start a compute thread: {0}")]
@@ -52,10 +50,9 @@ struct Worker {
 
 /// Works for ever, and connects again whenever the connection is lost. It returns only for what waiting cannot mend.
 pub async fn run(options: Options) -> Result<Infallible, AgentError> {
-    let Options { servers, name, device, slots, memory_mib, cache } = options;
+    let Options { mut servers, name, device, slots, memory_mib, cache } = options;
     let host = v1::Capacity { compute: 1000 * u32::from(slots.get()), memory_mib: memory_mib.unwrap_or(u32::MAX) };
     let hello = v1::Hello { protocol_version: PROTOCOL_VERSION, name, host: Some(host), devices: device.offer()? };
-    let mut servers = Servers::parse(&servers)?;
     let worker = Arc::new(Worker {
         cache: Cache::open(&cache).map_err(|error| AgentError::Cache { path: cache, error })?,
         slots: Slots::start(slots.get().into()).map_err(AgentError::Thread)?,

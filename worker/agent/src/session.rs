@@ -32,6 +32,7 @@ impl From<Status> for SessionEnd {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::FailedPrecondition | Code::InvalidArgument | Code::Unimplemented => Self::Refused(describe(&status)),
+            Code::Unauthenticated | Code::PermissionDenied => Self::Refused(describe(&status)),
             _ => Self::Lost(describe(&status)),
         }
     }
