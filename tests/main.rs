@@ -7,3 +7,4 @@ mod refusals;
 mod remote;
 mod reuse;
 mod security;
+mod workers;

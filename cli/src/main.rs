@@ -9,6 +9,7 @@ mod signals;
 mod sweep;
 mod terminal;
 mod worker;
+mod workers;
 
 use std::{io, process::ExitCode};
 
@@ -38,6 +39,7 @@ enum Command {
     Credentials(credentials::Command),
     Serve(serve::Arguments),
     Worker(worker::Arguments),
+    Workers(workers::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +62,7 @@ fn run(Arguments { command, options }: Arguments) -> anyhow::Result<ExitCode> {
         Command::Credentials(command) => credentials::run(command)?,
         Command::Serve(arguments) => serve::run(arguments, &options, &settings)?,
         Command::Worker(arguments) => worker::run(arguments, &options, &settings)?,
+        Command::Workers(arguments) => workers::run(arguments, &settings)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -31,20 +31,39 @@ pub fn exit_on_interrupt() -> io::Result<()> {
     thread::Builder::new().spawn(move || std::process::exit(runtime.block_on(interrupts.next()).into())).map(drop)
 }
 
-/// Runs a service until it fails or is told to stop.
+/// What asks a service to stop.
 ///
 /// A supervised one leaves Ctrl-C to its parent, which still needs it to write the partial results. It exits when its
 /// standard input closes, which the system sees to however the parent dies.
-pub async fn run_service(supervised: bool, service: impl Future<Output = anyhow::Error>) -> anyhow::Result<()> {
-    let mut interrupts = Interrupts::catch()?;
-    if supervised {
-        thread::Builder::new().spawn(|| {
-            io::copy(&mut io::stdin(), &mut io::sink()).ok();
-            std::process::exit(0);
-        })?;
+pub struct StopRequests {
+    interrupts: Interrupts,
+    supervised: bool,
+}
+
+impl StopRequests {
+    pub fn catch(supervised: bool) -> io::Result<Self> {
+        if supervised {
+            thread::Builder::new().spawn(|| {
+                io::copy(&mut io::stdin(), &mut io::sink()).ok();
+                std::process::exit(0);
+            })?;
+        }
+        Ok(Self { interrupts: Interrupts::catch()?, supervised })
     }
+
+    pub async fn next(&mut self) {
+        if self.supervised {
+            std::future::pending::<()>().await;
+        }
+        self.interrupts.next().await;
+    }
+}
+
+/// Runs a service until it fails or is told to stop.
+pub async fn run_service(supervised: bool, service: impl Future<Output = anyhow::Error>) -> anyhow::Result<()> {
+    let mut stop = StopRequests::catch(supervised)?;
     tokio::select! {
         error = service => Err(error),
-        _ = interrupts.next(), if !supervised => Ok(()),
+        () = stop.next() => Ok(()),
     }
 }

@@ -5,12 +5,13 @@ use std::num::NonZeroU16;
 use evgraft_agent::Device;
 use evgraft_core::settings::Settings;
 use evgraft_proto::Servers;
-use futures::FutureExt;
 use tokio::runtime::Builder;
 
-use crate::{block_on, options::Options, signals::run_service};
+use crate::{block_on, options::Options, signals::StopRequests};
 
 /// Run tasks for an orchestrator
+///
+/// On SIGTERM or Ctrl-C it finishes its running tasks and exits. A second signal hands them back.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  evgraft worker --server http://127.0.0.1:7070 --slots 4")]
 pub struct Arguments {
@@ -23,7 +24,7 @@ pub struct Arguments {
     /// How many tasks run at once, each on one core [default: the number of cores]
     #[arg(long, value_name = "N")]
     slots: Option<NonZeroU16>,
-    /// The worker's name in the orchestrator's log [default: its process id]
+    /// The worker's name in `evgraft workers` and in the orchestrator's log [default: its process id]
     #[arg(long)]
     name: Option<String>,
 }
@@ -35,15 +36,16 @@ pub fn cores() -> NonZeroU16 {
 /// Call it before any thread is started.
 pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
     keep_candle_on_one_thread();
-    let agent = evgraft_agent::run(evgraft_agent::Options {
+    let agent = evgraft_agent::Options {
         servers: Servers::parse(&arguments.server, settings)?,
         name: arguments.name.unwrap_or_else(|| format!("pid {}", std::process::id())),
         device: arguments.device,
         slots: arguments.slots.unwrap_or_else(cores),
-        memory_mib: settings.memory_mib,
-        cache: settings.artifact_cache(),
-    });
-    block_on(Builder::new_current_thread(), run_service(options.supervised, agent.map(|Err(error)| error.into())))
+    };
+    block_on(Builder::new_current_thread(), async {
+        let mut stop = StopRequests::catch(options.supervised)?;
+        Ok(evgraft_agent::run(agent, settings, async || stop.next().await).await?)
+    })
 }
 
 /// A task has one core. Candle has no setting for that but these variables, which it reads for each matrix product.

@@ -3,6 +3,7 @@
 mod access;
 mod artifacts;
 mod client;
+mod fleet;
 mod gate;
 mod listener;
 mod rights;
@@ -18,9 +19,10 @@ use std::{net::SocketAddr, sync::Arc};
 pub use access::{Access, AccessError};
 pub use client::{Client, ClientError, Update, Watch};
 use evgraft_proto::v1::{
-    artifact_service_server::ArtifactServiceServer, sweep_service_server::SweepServiceServer,
-    worker_service_server::WorkerServiceServer,
+    artifact_service_server::ArtifactServiceServer, fleet_service_server::FleetServiceServer,
+    sweep_service_server::SweepServiceServer, worker_service_server::WorkerServiceServer,
 };
+pub use fleet::list_workers;
 pub use listener::Listener;
 pub use rights::{Caller, Right};
 use tokio::sync::watch;
@@ -62,6 +64,7 @@ impl Role {
 fn services(fleet: &Arc<Fleet>) -> Routes {
     Routes::default()
         .add_service(ArtifactServiceServer::new(Api(fleet.clone())))
+        .add_service(FleetServiceServer::new(Api(fleet.clone())))
         .add_service(SweepServiceServer::new(Api(fleet.clone())))
         .add_service(WorkerServiceServer::new(Api(fleet.clone())))
 }

@@ -18,6 +18,7 @@ pub(super) const METHODS: &[(&str, Needs)] = &[
     ("evgraft.v1.ArtifactService/DownloadArtifact", AnyOf(&[Read, Work])),
     ("evgraft.v1.ArtifactService/HasArtifacts", AnyOf(&[Read, Submit, Work])),
     ("evgraft.v1.ArtifactService/UploadArtifact", AnyOf(&[Submit, Work])),
+    ("evgraft.v1.FleetService/ListWorkers", AnyOf(&[Read])),
     ("evgraft.v1.SweepService/CancelSweep", AnyOf(&[Submit, Admin])),
     ("evgraft.v1.SweepService/GetSweep", AnyOf(&[Read])),
     ("evgraft.v1.SweepService/ListCells", AnyOf(&[Read])),

@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 use save::Unsaved;
 use tokio::sync::{Mutex, Notify};
 use workers::Session;
-pub use workers::{AssignedTask, Order, Output, Payload, TaskReport};
+pub use workers::{AssignedTask, Greeting, Order, Output, Payload, TaskReport, WorkerStatus};
 
 use crate::{
     artifacts::{ArtifactError, Artifacts},
@@ -163,6 +163,7 @@ impl Fleet {
                 },
             }
         }
+        state.tell(Event::TookOver);
         drop(state);
         Ok(Arc::new(fleet))
     }

@@ -1,28 +1,61 @@
 //! Workers' sessions: their messages become the scheduler's events, and its effects their orders.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use evgraft_core::{
     id::{ArtifactId, TaskId},
     outcome::Scores,
+    suggest::quoted,
 };
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc;
 
 use super::{Fleet, State};
-use crate::schedule::{Attempt, Capacity, Effect, Event, Failure, Fault, Place, Report, WorkerId};
+use crate::schedule::{Attempt, Effect, Event, Failure, Fault, JobId, Load, Offer, Place, Report, Waiting, WorkerId};
 
 pub(super) struct Session {
-    name: String,
+    greeting: Greeting,
+    instance: Option<u64>,
     /// Unbounded, but the scheduler gives a worker no more than it has room for.
     orders: mpsc::UnboundedSender<Order>,
+    acknowledged: u64,
+    /// For each later message of the worker, the tasks whose outputs it brought.
+    unacknowledged: VecDeque<Vec<TaskId>>,
+}
+
+/// Who a worker says that it is.
+#[derive(Clone, Debug, Default)]
+pub struct Greeting {
+    pub name: String,
+    pub machine: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WorkerStatus {
+    pub id: WorkerId,
+    pub name: String,
+    pub machine: String,
+    pub version: String,
+    pub load: Load,
 }
 
 #[derive(Debug)]
 pub enum Order {
-    Run { attempt: Attempt, place: Place, tasks: Vec<AssignedTask> },
-    Cancel { attempt: Attempt, task: TaskId },
+    Run {
+        attempt: Attempt,
+        place: Place,
+        tasks: Vec<AssignedTask>,
+    },
+    Cancel {
+        attempt: Attempt,
+        task: TaskId,
+    },
+    /// The worker may forget this many of its messages, from the first on.
+    Acknowledge {
+        messages: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -49,17 +82,51 @@ pub enum Payload {
 }
 
 impl Fleet {
-    /// The orders end when the worker's lease runs out.
-    pub async fn join(&self, name: String, capacity: Capacity) -> (WorkerId, mpsc::UnboundedReceiver<Order>) {
+    /// The orders end when the worker's lease runs out, or the same process joins again.
+    pub async fn join(&self, greeting: Greeting, offer: Offer) -> (WorkerId, mpsc::UnboundedReceiver<Order>) {
         let mut state = self.state.lock().await;
         state.last_worker.0 += 1;
-        let worker = state.last_worker;
-        tracing::info!(cores = capacity.host.compute / 1000, devices = capacity.devices.len(), "worker {name} joined");
+        let (worker, instance) = (state.last_worker, offer.instance);
+        tracing::info!(
+            machine = greeting.machine,
+            cores = offer.capacity.host.compute / 1000,
+            devices = offer.capacity.devices.len(),
+            claims = offer.claims.len(),
+            "worker {} joined",
+            quoted(&greeting.name)
+        );
+        state.sessions.retain(|_, session| instance.is_none() || session.instance != instance);
         let (orders, receiver) = mpsc::unbounded_channel();
-        state.sessions.insert(worker, Session { name, orders });
-        state.tell(Event::WorkerJoined { worker, capacity });
+        let session = Session { greeting, instance, orders, acknowledged: 0, unacknowledged: VecDeque::new() };
+        state.sessions.insert(worker, session);
+        state.tell(Event::WorkerJoined { worker, offer });
         state.wake_watchers();
         (worker, receiver)
+    }
+
+    /// The connected workers, oldest session first.
+    pub async fn workers(&self) -> Vec<WorkerStatus> {
+        let state = self.state.lock().await;
+        let status = |(&id, session): (&WorkerId, &Session)| {
+            let Greeting { name, machine, version } = session.greeting.clone();
+            Some(WorkerStatus { id, name, machine, version, load: state.scheduler.load(id)? })
+        };
+        let mut workers: Vec<WorkerStatus> = state.sessions.iter().filter_map(status).collect();
+        workers.sort_by_key(|worker| worker.id);
+        workers
+    }
+
+    pub async fn waiting(&self, job: JobId) -> Waiting {
+        self.state.lock().await.waiting(job)
+    }
+
+    pub async fn drain(&self, worker: WorkerId) {
+        let mut state = self.state.lock().await;
+        let Some(session) = state.sessions.get_mut(&worker) else { return };
+        tracing::info!("worker {} is draining", quoted(&session.greeting.name));
+        session.unacknowledged.push_back(Vec::new());
+        state.tell(Event::WorkerDraining(worker));
+        state.wake_watchers();
     }
 
     pub async fn heartbeat(&self, worker: WorkerId) {
@@ -69,7 +136,7 @@ impl Fleet {
     pub async fn leave(&self, worker: WorkerId) {
         let mut state = self.state.lock().await;
         if let Some(session) = state.close_session(worker) {
-            tracing::info!("worker {} left", session.name);
+            tracing::info!("worker {} left", quoted(&session.greeting.name));
         }
         state.tell(Event::WorkerLost(worker));
     }
@@ -85,12 +152,22 @@ impl Fleet {
             Report { task, outcome }
         };
         let reports = reports.into_iter().map(&mut keep_output).collect();
+        if let Some(session) = state.sessions.get_mut(&worker) {
+            session.unacknowledged.push_back(outputs.keys().copied().collect());
+        }
         state.tell_with(Event::Reported { worker, attempt, reports }, outputs);
     }
 }
 
 impl State {
+    pub(super) fn waiting(&self, job: JobId) -> Waiting {
+        self.scheduler.waiting(job)
+    }
+
     pub(super) fn tell(&mut self, event: Event) {
+        if matches!(event, Event::Tick) {
+            self.acknowledge();
+        }
         self.tell_with(event, FxHashMap::default());
     }
 
@@ -112,9 +189,25 @@ impl State {
                 Effect::Dropped(task) => drop(self.live.remove(&task)),
                 Effect::Expired(worker) => {
                     if let Some(session) = self.close_session(worker) {
-                        tracing::warn!("worker {} stopped answering, so its tasks go elsewhere", session.name);
+                        tracing::warn!(
+                            "worker {} stopped answering, so its tasks go elsewhere",
+                            quoted(&session.greeting.name)
+                        );
                     }
                 }
+            }
+        }
+    }
+
+    /// Tells each worker how many of its messages hold no result that is still on its way to the store.
+    fn acknowledge(&mut self) {
+        let is_saving = |task: &TaskId| self.live.get(task).is_some_and(|live| live.saving);
+        for session in self.sessions.values_mut() {
+            let settled = session.unacknowledged.iter().take_while(|tasks| !tasks.iter().any(is_saving)).count();
+            if settled > 0 {
+                session.unacknowledged.drain(..settled);
+                session.acknowledged += settled as u64;
+                session.orders.send(Order::Acknowledge { messages: session.acknowledged }).ok();
             }
         }
     }

@@ -23,7 +23,7 @@ pub struct Class {
     pub largest_group: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ClassId(u64);
 
 pub(super) struct Measured {

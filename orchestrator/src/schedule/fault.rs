@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_secs(2);
 
 /// Why an attempt gave no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub enum Fault {
     InputLost,
     /// The worker did not run the task.
     Returned,
+    /// The task ran past its worker's time limit.
+    Hung,
     /// The worker died or fell silent, while holding this task alone or in a group.
     WorkerLost { in_group: bool },
 }
@@ -27,8 +30,15 @@ pub struct Policy {
     pub retries: u8,
     /// The wait before the first retry. It doubles each time.
     pub backoff: Duration,
-    /// A task fails once this many workers were lost while running it.
+    /// A task fails once it has hung or lost its worker this many times.
     pub crash_limit: u8,
+}
+
+impl Policy {
+    /// How long tasks are kept for a worker that has no connection.
+    pub(super) fn grace(&self) -> Duration {
+        GRACE.min(self.lease)
+    }
 }
 
 /// How far a task is trusted not to take others down with it.
@@ -57,6 +67,12 @@ pub(super) enum Verdict {
 }
 
 impl History {
+    /// A worker that was lost with this task turned out to be alive.
+    pub fn forgive_crash(&mut self) {
+        self.crashes = self.crashes.saturating_sub(1);
+        self.standing = self.standing.min(if self.crashes == 0 { Standing::Clean } else { Standing::Solo });
+    }
+
     pub fn judge(&mut self, fault: Fault, policy: &Policy) -> Verdict {
         match fault {
             Fault::Task | Fault::InputLost => return Verdict::GiveUp { attempts: 1 },
@@ -70,7 +86,7 @@ impl History {
                 return Verdict::Retry { after: after.min(LONGEST_BACKOFF) };
             }
             Fault::WorkerLost { in_group: true } => self.standing = Standing::Solo,
-            Fault::WorkerLost { in_group: false } => {
+            Fault::WorkerLost { in_group: false } | Fault::Hung => {
                 self.crashes += 1;
                 self.standing = match policy.crash_limit.saturating_sub(self.crashes) {
                     0 => return Verdict::GiveUp { attempts: self.crashes },

@@ -2,10 +2,15 @@
 //!
 //! It holds unfinished tasks only, so a dependency that it does not know is taken to be done.
 
+mod census;
 mod class;
 mod dispatch;
 mod fault;
+#[cfg(test)]
+mod invariants;
+mod locality;
 mod pool;
+mod presence;
 mod queues;
 mod resources;
 #[cfg(test)]
@@ -20,12 +25,14 @@ use std::{
     time::Duration,
 };
 
+pub use census::{Load, Waiting};
 pub use class::Class;
 use class::{ClassId, Classes};
 pub use evgraft_core::fleet::{Attempt, JobId, WorkerId};
 use evgraft_core::id::TaskId;
 pub use fault::{Fault, Policy};
 use pool::{Fit, Pool};
+pub use presence::{Claim, Offer};
 use queues::Queues;
 pub use resources::{Amount, Capacity, Needs, Place};
 use rustc_hash::FxHashMap;
@@ -55,16 +62,22 @@ pub enum Event {
     },
     /// The job was cancelled or has ended. Its tasks live on if another job needs them.
     JobClosed(JobId),
+    /// The tasks so far come from another orchestrator, whose workers get a grace in which to claim them.
+    TookOver,
+    /// Ends any earlier session of the same process. Claimed tasks that the worker may not keep are cancelled.
     WorkerJoined {
         worker: WorkerId,
-        capacity: Capacity,
+        offer: Offer,
     },
     Heartbeat(WorkerId),
+    /// The worker is to get no more tasks.
+    WorkerDraining(WorkerId),
     Reported {
         worker: WorkerId,
         attempt: Attempt,
         reports: Vec<Report>,
     },
+    /// The worker's connection has ended.
     WorkerLost(WorkerId),
     /// Time has passed.
     Tick,
@@ -113,6 +126,8 @@ pub enum Effect {
 pub struct Scheduler {
     policy: Policy,
     now: Duration,
+    /// Nothing is assigned until then.
+    grace_ends: Duration,
     jobs: FxHashMap<JobId, Job>,
     /// Boxed, so that the table's spare room costs little.
     tasks: FxHashMap<TaskId, Box<Task>>,
@@ -132,6 +147,7 @@ impl Scheduler {
         Self {
             policy,
             now: Duration::ZERO,
+            grace_ends: Duration::ZERO,
             jobs: FxHashMap::default(),
             tasks: FxHashMap::default(),
             classes: Classes::default(),
@@ -152,13 +168,16 @@ impl Scheduler {
         match event {
             Event::TasksAdded { job, share, tasks } => self.add_tasks(job, share, tasks),
             Event::JobClosed(job) => self.close_job(job),
-            Event::WorkerJoined { worker, capacity } => self.pool.join(worker, capacity, lease_ends),
+            Event::TookOver if self.tasks.is_empty() => {}
+            Event::TookOver => self.grace_ends = now + self.policy.grace(),
+            Event::WorkerJoined { worker, offer } => self.join(worker, offer),
+            Event::WorkerDraining(worker) => self.drain(worker),
             Event::Heartbeat(worker) => self.pool.renew(worker, lease_ends),
             Event::Reported { worker, attempt, reports } => {
                 self.pool.renew(worker, lease_ends);
                 reports.into_iter().for_each(|report| self.take_report(worker, attempt, report));
             }
-            Event::WorkerLost(worker) => self.lose_worker(worker, "its worker died or lost its connection"),
+            Event::WorkerLost(worker) => self.disconnect(worker),
             Event::Tick => self.pass_time(),
         }
         while self.assign_next().is_some() {}
@@ -177,23 +196,8 @@ impl Scheduler {
         }
     }
 
-    fn lose_worker(&mut self, worker: WorkerId, message: &str) {
-        for (attempt, grant) in self.pool.leave(worker) {
-            self.queues.refund(&grant.share);
-            let failure = Failure { fault: Fault::WorkerLost { in_group: grant.in_group }, message: message.into() };
-            for task in grant.outstanding {
-                if self.is_running(task, worker, attempt) {
-                    self.suffer(task, failure.clone());
-                }
-            }
-        }
-    }
-
     fn pass_time(&mut self) {
-        while let Some(worker) = self.pool.expired(self.now) {
-            self.effects.push(Effect::Expired(worker));
-            self.lose_worker(worker, "its worker stopped answering");
-        }
+        self.expire_leases();
         while let Some(&(_, task)) = self.backing_off.first().filter(|&&(until, _)| until <= self.now) {
             self.backing_off.pop_first();
             self.make_ready(task);

@@ -6,25 +6,19 @@ use std::{
     time::Duration,
 };
 
-use evgraft_core::id::{ArtifactId, TaskId};
-use rustc_hash::{FxHashMap, FxHashSet};
+use evgraft_core::id::TaskId;
+use rustc_hash::FxHashMap;
 
-use super::{Attempt, Capacity, Needs, Place, Share, WorkerId};
+use super::{
+    Attempt, Capacity, Needs, Place, Share, WorkerId,
+    locality::{Input, Locality},
+};
 
-/// How many of the emptiest workers are searched for one that has a task's inputs.
-const LOCALITY_SEARCH: usize = 16;
-/// A worker's cache forgets too, so the record of it is dropped at this size.
-const MOST_INPUTS_REMEMBERED: usize = 4096;
-
-/// Something that a worker must fetch before it can run a task.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Input {
-    Artifact(ArtifactId),
-    OutputOf(TaskId),
-}
+/// How many of the emptiest workers, and of those that have each input, are considered for a task.
+const CANDIDATES: usize = 16;
 
 /// What decides whether a worker can take a task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Fit {
     pub needs: Needs,
     pub suspect: bool,
@@ -40,17 +34,32 @@ pub(super) struct Grant {
     pub outstanding: BTreeSet<TaskId>,
 }
 
+/// Only a working worker is given tasks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Presence {
+    Working,
+    Draining,
+    /// Its connection is gone, and it may yet come back for its tasks.
+    Away,
+}
+
 pub(super) struct Worker {
+    pub instance: Option<u64>,
+    pub presence: Presence,
+    pub capacity: Capacity,
     pub free: Capacity,
     pub grants: BTreeMap<Attempt, Grant>,
-    has_suspect: bool,
-    inputs: FxHashSet<Input>,
+    suspects: u32,
     lease_ends: Duration,
 }
 
 impl Worker {
     pub fn takes(&self, fit: Fit) -> Option<Place> {
-        self.free.place(fit.needs).filter(|_| !(fit.suspect && self.has_suspect))
+        self.free.place(fit.needs).filter(|_| self.presence == Presence::Working && !self.shuns(fit))
+    }
+
+    fn shuns(&self, fit: Fit) -> bool {
+        fit.suspect && self.suspects > 0
     }
 
     fn opening(&self, id: WorkerId) -> Opening {
@@ -61,42 +70,66 @@ impl Worker {
 /// Sorts the emptiest worker first.
 type Opening = (Reverse<u32>, WorkerId);
 
+/// The workers for one fit.
+#[derive(Default)]
+struct Takers {
+    /// Those that have room for it now.
+    open: BTreeSet<Opening>,
+    /// Those that would have room if they were idle.
+    able: BTreeSet<WorkerId>,
+}
+
+impl Takers {
+    fn add(&mut self, fit: Fit, id: WorkerId, worker: &Worker) {
+        if worker.takes(fit).is_some() {
+            self.open.insert(worker.opening(id));
+        }
+        if worker.presence == Presence::Working && worker.capacity.place(fit.needs).is_some() {
+            self.able.insert(id);
+        }
+    }
+
+    fn remove(&mut self, opening: Opening) {
+        self.open.remove(&opening);
+        self.able.remove(&opening.1);
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Pool {
     pub workers: FxHashMap<WorkerId, Worker>,
-    /// For each of the few fits in use, the workers that can take it.
-    open: BTreeMap<Fit, BTreeSet<Opening>>,
+    pub locality: Locality,
+    /// For each of the few fits in use.
+    takers: BTreeMap<Fit, Takers>,
     leases: BTreeSet<(Duration, WorkerId)>,
     /// Of all workers, busy or not.
     pub compute: u64,
 }
 
 impl Pool {
-    pub fn join(&mut self, id: WorkerId, free: Capacity, lease_ends: Duration) {
-        if self.workers.contains_key(&id) {
-            return;
-        }
-        self.compute += u64::from(free.host.compute);
+    pub fn join(&mut self, id: WorkerId, instance: Option<u64>, capacity: Capacity, lease_ends: Duration) {
+        self.compute += u64::from(capacity.host.compute);
         self.leases.insert((lease_ends, id));
-        let inputs = FxHashSet::default();
-        self.workers.insert(id, Worker { free, grants: BTreeMap::new(), has_suspect: false, inputs, lease_ends });
+        let (presence, free, grants) = (Presence::Working, capacity.clone(), BTreeMap::new());
+        self.workers.insert(id, Worker { instance, presence, capacity, free, grants, suspects: 0, lease_ends });
         self.update(id, |_| ());
     }
 
-    /// Returns the grants that the worker held.
-    pub fn leave(&mut self, id: WorkerId) -> BTreeMap<Attempt, Grant> {
-        let Some(worker) = self.workers.remove(&id) else { return BTreeMap::new() };
-        for openings in self.open.values_mut() {
-            openings.remove(&worker.opening(id));
-        }
+    pub fn leave(&mut self, id: WorkerId) -> Option<Worker> {
+        let worker = self.workers.remove(&id)?;
+        self.takers.values_mut().for_each(|takers| takers.remove(worker.opening(id)));
         self.leases.remove(&(worker.lease_ends, id));
-        let granted: u32 = worker.grants.values().map(|grant| grant.fit.needs.host.compute).sum();
-        self.compute -= u64::from(worker.free.host.compute + granted);
-        worker.grants
+        self.locality.forget(id);
+        self.compute -= u64::from(worker.capacity.host.compute);
+        Some(worker)
+    }
+
+    pub fn set_presence(&mut self, id: WorkerId, presence: Presence) {
+        self.update(id, |worker| worker.presence = presence);
     }
 
     pub fn renew(&mut self, id: WorkerId, lease_ends: Duration) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
+        let Some(worker) = self.workers.get_mut(&id).filter(|worker| worker.presence != Presence::Away) else { return };
         self.leases.remove(&(worker.lease_ends, id));
         self.leases.insert((lease_ends, id));
         worker.lease_ends = lease_ends;
@@ -108,29 +141,45 @@ impl Pool {
 
     /// Starts to keep the workers that can take `fit`.
     pub fn track(&mut self, fit: Fit) {
-        self.open.entry(fit).or_insert_with(|| {
-            let fitting = self.workers.iter().filter(|(_, worker)| worker.takes(fit).is_some());
-            fitting.map(|(&id, worker)| worker.opening(id)).collect()
+        self.takers.entry(fit).or_insert_with(|| {
+            let mut takers = Takers::default();
+            self.workers.iter().for_each(|(&id, worker)| takers.add(fit, id, worker));
+            takers
         });
     }
 
-    pub fn has_room(&self, fit: Fit) -> bool {
-        self.open.get(&fit).is_some_and(|openings| !openings.is_empty())
+    /// The workers with room for `fit`, emptiest first.
+    pub fn open(&self, fit: Fit) -> impl Iterator<Item = WorkerId> {
+        self.takers.get(&fit).into_iter().flat_map(|takers| &takers.open).map(|&(_, id)| id)
+    }
+
+    /// The oldest worker that is large enough for `fit`.
+    pub fn first_able(&self, fit: Fit) -> Option<WorkerId> {
+        self.takers.get(&fit)?.able.first().copied()
+    }
+
+    /// The worker to keep clear while `fit` waits for room. It is always the same one, so that it does empty.
+    pub fn reservation(&self, fit: Fit) -> Option<WorkerId> {
+        self.first_able(fit).filter(|id| self.workers.get(id).is_some_and(|worker| !worker.shuns(fit)))
     }
 
     /// The worker with the most of `inputs`, and of those the emptiest.
-    pub fn choose(&self, fit: Fit, inputs: &[Input]) -> Option<(WorkerId, Place)> {
-        let openings = self.open.get(&fit)?.iter().take(LOCALITY_SEARCH);
-        let (id, worker) = openings
-            .filter_map(|&(_, id)| Some((id, self.workers.get(&id)?)))
-            .min_by_key(|(_, worker)| inputs.iter().filter(|input| !worker.inputs.contains(input)).count())?;
-        Some((id, worker.takes(fit)?))
+    pub fn choose(&self, fit: Fit, inputs: &[Input], reserved: &[WorkerId]) -> Option<(WorkerId, Place)> {
+        let emptiest = self.open(fit).take(CANDIDATES + reserved.len());
+        let holders = inputs.iter().flat_map(|&input| self.locality.holders(input).take(CANDIDATES));
+        let offer = |id| {
+            let worker = self.workers.get(&id)?;
+            let place = worker.takes(fit)?;
+            Some(((self.locality.missing(id, inputs), worker.opening(id)), id, place))
+        };
+        let offers = emptiest.chain(holders).filter(|id| !reserved.contains(id)).filter_map(offer);
+        offers.min_by_key(|&(rank, ..)| rank).map(|(_, id, place)| (id, place))
     }
 
     pub fn grant(&mut self, id: WorkerId, attempt: Attempt, grant: Grant) {
         self.update(id, |worker| {
             worker.free.take(grant.fit.needs, grant.place);
-            worker.has_suspect |= grant.fit.suspect;
+            worker.suspects += u32::from(grant.fit.suspect);
             worker.grants.insert(attempt, grant);
         });
     }
@@ -146,28 +195,18 @@ impl Pool {
         let grant = grants.remove(&attempt)?;
         self.update(id, |worker| {
             worker.free.give_back(grant.fit.needs, grant.place);
-            worker.has_suspect &= !grant.fit.suspect;
+            worker.suspects -= u32::from(grant.fit.suspect);
         });
         Some(grant)
-    }
-
-    pub fn remember(&mut self, id: WorkerId, inputs: impl IntoIterator<Item = Input>) {
-        let Some(worker) = self.workers.get_mut(&id) else { return };
-        if worker.inputs.len() >= MOST_INPUTS_REMEMBERED {
-            worker.inputs.clear();
-        }
-        worker.inputs.extend(inputs);
     }
 
     fn update(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let before = worker.opening(id);
         change(worker);
-        for (&fit, openings) in &mut self.open {
-            openings.remove(&before);
-            if worker.takes(fit).is_some() {
-                openings.insert(worker.opening(id));
-            }
+        for (&fit, takers) in &mut self.takers {
+            takers.remove(before);
+            takers.add(fit, id, worker);
         }
     }
 }

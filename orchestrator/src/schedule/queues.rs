@@ -84,6 +84,13 @@ impl Queues {
         accounts.flat_map(|(share, account)| account.lanes.iter().map(move |(&lane, tasks)| (share, lane, tasks)))
     }
 
+    /// One job's lanes, with their lengths.
+    pub fn lanes_of(&self, share: &Share, job: JobId) -> impl Iterator<Item = (Lane, usize)> {
+        let first = Lane { job, leaf: false, rank: 0, class: ClassId::default(), standing: Standing::Clean };
+        let lanes = self.accounts.get(share).into_iter().flat_map(move |account| account.lanes.range(first..));
+        lanes.take_while(move |(lane, _)| lane.job == job).map(|(&lane, tasks)| (lane, tasks.len()))
+    }
+
     #[cfg(test)]
     pub fn running(&self) -> usize {
         self.accounts.values().map(|account| account.usage.running as usize).sum()

@@ -30,7 +30,7 @@ impl SubAssign for Amount {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Needs {
     pub host: Amount,
     /// What the task takes of one device, on a worker that has any. Other workers run it on the CPU.
@@ -59,6 +59,24 @@ impl Capacity {
         let Some(need) = needs.device.filter(|_| !self.devices.is_empty()) else { return Some(Place::Cpu) };
         let fitting = self.devices.iter().enumerate().rev().filter(|(_, free)| free.holds(need));
         fitting.max_by_key(|&(_, free)| free).map(|(index, _)| Place::Device(index))
+    }
+
+    pub(super) fn holds_at(&self, needs: Needs, place: Place) -> bool {
+        let on_device =
+            |index: usize| self.devices.get(index).zip(needs.device).is_some_and(|(free, need)| free.holds(need));
+        self.host.holds(needs.host)
+            && match place {
+                Place::Cpu => true,
+                Place::Device(index) => on_device(index),
+            }
+    }
+
+    /// `part` must be a part of this.
+    pub(super) fn less(&self, part: &Self) -> Self {
+        let mut rest = self.clone();
+        rest.host -= part.host;
+        rest.devices.iter_mut().zip(&part.devices).for_each(|(rest, &part)| *rest -= part);
+        rest
     }
 
     pub(super) fn take(&mut self, needs: Needs, place: Place) {

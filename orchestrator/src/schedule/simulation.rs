@@ -6,58 +6,38 @@ use evgraft_core::random::{self, Rng};
 use rand::Rng as _;
 
 use super::{
-    fault::Standing,
-    tasks::State,
     tests::{POLICY, amount, failure, id, plain},
     *,
 };
-
-impl Scheduler {
-    /// Works everything out from scratch, and compares it with what the scheduler keeps up to date.
-    pub(super) fn check_invariants(&self) {
-        let mut listed: HashSet<(JobId, TaskId)> = HashSet::new();
-        for (share, lane, tasks) in self.queues.lanes() {
-            assert_eq!(*share, self.jobs[&lane.job].share);
-            assert!(tasks.values().all(|&task| listed.insert((lane.job, task))), "a task is in two lanes of a job");
-        }
-        let (mut ready, mut backing_off) = (BTreeMap::new(), BTreeSet::new());
-        for (&id, task) in &self.tasks {
-            assert!(!task.jobs.is_empty() && task.jobs.iter().all(|job| self.jobs.contains_key(job)));
-            let unfinished = task.dependencies.iter().filter(|id| self.tasks.contains_key(id)).count();
-            assert_eq!((task.waiting_for as usize, task.state == State::Waiting), (unfinished, unfinished > 0));
-            match task.state {
-                State::Waiting => {}
-                State::Ready => {
-                    assert!(task.jobs.iter().all(|&job| listed.remove(&(job, id))), "a ready task is in no lane");
-                    let needs = self.classes.by_id[&task.class].class.needs;
-                    *ready.entry(Fit { needs, suspect: task.history.standing == Standing::Suspect }).or_insert(0) += 1;
-                }
-                State::Running { worker, attempt } => {
-                    assert!(self.pool.workers[&worker].grants[&attempt].outstanding.contains(&id));
-                }
-                State::BackingOff { until } => assert!(backing_off.insert((until, id))),
-            }
-        }
-        assert!(listed.is_empty(), "a lane holds a task that is not ready");
-        assert_eq!(backing_off, self.backing_off);
-        assert!(self.ready.iter().filter(|&(_, &count)| count > 0).eq(&ready));
-        for worker in self.pool.workers.values() {
-            assert!(ready.keys().all(|&fit| worker.takes(fit).is_none()), "a worker idles beside a task that fits");
-        }
-        assert_eq!(self.queues.running(), self.pool.workers.values().map(|worker| worker.grants.len()).sum::<usize>());
-        assert_eq!(self.classes.by_id.len(), self.tasks.values().map(|task| task.class).collect::<HashSet<_>>().len());
-    }
-}
 
 /// Each block of this many tasks depends on its first one, and is of one class.
 const BLOCK: u32 = 10;
 
 /// A worker's side of things.
 struct Machine {
+    instance: u64,
     capacity: Capacity,
-    /// A frozen one sends nothing until its lease has run out.
-    frozen: bool,
-    holding: BTreeMap<Attempt, (Needs, Place, Vec<TaskId>)>,
+    /// Frozen or cut off: it hears and sends nothing until it connects again.
+    silent: bool,
+    draining: bool,
+    holding: BTreeMap<Attempt, Held>,
+}
+
+struct Held {
+    needs: Needs,
+    /// `None` once it has only results to deliver.
+    place: Option<Place>,
+    tasks: Vec<TaskId>,
+}
+
+impl Machine {
+    fn release(&mut self, attempt: Attempt, tasks: &[TaskId]) {
+        let Some(held) = self.holding.get_mut(&attempt) else { return };
+        held.tasks.retain(|task| !tasks.contains(task));
+        if held.tasks.is_empty() {
+            self.holding.remove(&attempt);
+        }
+    }
 }
 
 struct World {
@@ -73,6 +53,8 @@ struct World {
     assignments: Vec<(WorkerId, Attempt, Vec<TaskId>)>,
     unfinished: HashSet<TaskId>,
     done: HashSet<TaskId>,
+    /// How many tasks a worker kept from one session to the next.
+    adopted: usize,
 }
 
 fn number(task: TaskId) -> u32 {
@@ -89,11 +71,13 @@ impl World {
             match effect {
                 Effect::Assign { worker, attempt, place, tasks } => self.take(worker, attempt, place, tasks),
                 Effect::Cancel { worker, attempt, task } => {
-                    assert!(self.machines[&worker].holding[&attempt].2.contains(&task));
+                    if let Some(machine) = self.machines.get_mut(&worker).filter(|machine| !machine.silent) {
+                        machine.release(attempt, &[task]);
+                    }
                 }
                 Effect::Succeeded(task) => assert!(self.unfinished.remove(&task) && self.done.insert(task)),
                 Effect::Failed { task, .. } | Effect::Dropped(task) => assert!(self.unfinished.remove(&task)),
-                Effect::Expired(worker) => assert!(self.machines.remove(&worker).unwrap().frozen),
+                Effect::Expired(worker) => assert!(self.machines.get(&worker).is_none_or(|machine| machine.silent)),
             }
         }
         self.events += 1;
@@ -110,10 +94,16 @@ impl World {
         }
         let needs = self.class(tasks[0]).needs;
         let machine = self.machines.get_mut(&worker).unwrap();
-        machine.holding.insert(attempt, (needs, place, tasks.clone()));
+        assert!(!machine.draining, "a draining worker was given a task");
+        let held = Held { needs, place: Some(place), tasks: tasks.clone() };
+        assert!(machine.holding.insert(attempt, held).is_none(), "a worker has two attempts of one number");
         let within = |offered: Amount, share: &dyn Fn(Needs, Place) -> Option<Amount>| {
             let mut used = Amount::default();
-            machine.holding.values().filter_map(|held| share(held.0, held.1)).for_each(|amount| used += amount);
+            machine
+                .holding
+                .values()
+                .filter_map(|held| share(held.needs, held.place?))
+                .for_each(|amount| used += amount);
             used.compute <= offered.compute && used.memory_mib <= offered.memory_mib
         };
         assert!(within(machine.capacity.host, &|needs, _| Some(needs.host)));
@@ -124,16 +114,57 @@ impl World {
     }
 
     fn join(&mut self) {
-        self.last_worker += 1;
         let host = amount(1000 * self.rng.random_range(1..=4), self.rng.random_range(1000..4000));
         let capacity = Capacity { host, devices: vec![amount(1000, 1000); self.rng.random_range(0..3)] };
+        let instance = self.last_worker;
+        self.connect(Machine { instance, capacity, silent: false, draining: false, holding: BTreeMap::new() });
+    }
+
+    fn connect(&mut self, machine: Machine) {
+        self.last_worker += 1;
         let worker = WorkerId(self.last_worker);
-        self.machines.insert(worker, Machine { capacity: capacity.clone(), frozen: false, holding: BTreeMap::new() });
-        self.send(Event::WorkerJoined { worker, capacity });
+        let claim = |(&attempt, held): (_, &Held)| Claim { attempt, place: held.place, tasks: held.tasks.clone() };
+        let claims: Vec<Claim> = machine.holding.iter().map(claim).collect();
+        let offer =
+            Offer { instance: Some(machine.instance), capacity: machine.capacity.clone(), claims: claims.clone() };
+        self.machines.insert(worker, Machine { silent: false, draining: false, ..machine });
+        self.send(Event::WorkerJoined { worker, offer });
+        for Claim { attempt, tasks, .. } in claims {
+            self.adopted += tasks.iter().filter(|&&task| self.scheduler.is_running(task, worker, attempt)).count();
+            self.assignments.push((worker, attempt, tasks));
+        }
+    }
+
+    /// What it owed its earlier session still arrives there, as stale results.
+    fn reconnect(&mut self, worker: WorkerId) {
+        let mut machine = self.machines.remove(&worker).unwrap();
+        // Some assignments never arrived, and some have ended meanwhile.
+        machine.holding.retain(|_, _| self.rng.random_bool(0.9));
+        machine.holding.values_mut().filter(|_| self.rng.random_bool(0.3)).for_each(|held| held.place = None);
+        self.connect(machine);
+    }
+
+    /// A new scheduler learns the unfinished tasks from the store, and the rest from the workers that come back.
+    fn change_leader(&mut self) {
+        let old = std::mem::replace(&mut self.scheduler, Scheduler::new(POLICY));
+        let mut jobs: BTreeMap<JobId, BTreeSet<u32>> = BTreeMap::new();
+        for (&id, task) in &old.tasks {
+            task.jobs.iter().for_each(|&job| _ = jobs.entry(job).or_default().insert(number(id)));
+        }
+        self.unfinished.clear();
+        self.machines.values_mut().for_each(|machine| machine.silent = true);
+        jobs.into_iter().for_each(|(job, numbers)| self.add_tasks(job.0, numbers));
+        self.send(Event::TookOver);
+        let prompt: Vec<_> = self.machines.keys().copied().filter(|_| self.rng.random_bool(0.8)).collect();
+        prompt.into_iter().for_each(|worker| self.reconnect(worker));
     }
 
     fn add(&mut self, job: u64, blocks: std::ops::Range<u32>) {
-        let numbers = (blocks.start * BLOCK..blocks.end * BLOCK).filter(|&number| !self.done.contains(&id(number)));
+        self.add_tasks(job, blocks.start * BLOCK..blocks.end * BLOCK);
+    }
+
+    fn add_tasks(&mut self, job: u64, numbers: impl IntoIterator<Item = u32>) {
+        let numbers = numbers.into_iter().filter(|&number| !self.done.contains(&id(number)));
         let new = |number: u32| NewTask {
             id: id(number),
             class: self.class(id(number)).clone(),
@@ -150,19 +181,22 @@ impl World {
         let index = self.rng.random_range(0..self.assignments.len());
         let (worker, attempt, tasks) = &mut self.assignments[index];
         let (worker, attempt) = (*worker, *attempt);
-        if self.machines.get(&worker).is_some_and(|machine| machine.frozen) {
+        if self.machines.get(&worker).is_some_and(|machine| machine.silent) {
             return;
         }
         let reported = tasks.split_off(self.rng.random_range(0..tasks.len()));
         if tasks.is_empty() {
             self.assignments.swap_remove(index);
-            self.machines.get_mut(&worker).map(|machine| machine.holding.remove(&attempt));
+        }
+        if let Some(machine) = self.machines.get_mut(&worker) {
+            machine.release(attempt, &reported);
         }
         let mut report = |task| {
             let outcome = match self.rng.random_range(0..200) {
                 0 => Err(Fault::Task),
                 1..=10 => Err(Fault::Transient),
                 11..=15 => Err(Fault::Returned),
+                16..=17 => Err(Fault::Hung),
                 _ if self.class(task).name == "plain" => Ok(Duration::from_millis(1)),
                 _ => Ok(Duration::from_secs(1)),
             };
@@ -175,24 +209,45 @@ impl World {
     fn harm_a_worker(&mut self) {
         let from = WorkerId(self.rng.random_range(0..=self.last_worker));
         let Some((&worker, machine)) = self.machines.range_mut(from..).next() else { return };
-        if self.rng.random_bool(0.3) {
-            machine.frozen = true;
-        } else {
-            self.machines.remove(&worker);
-            self.send(Event::WorkerLost(worker));
+        match self.rng.random_range(0..5) {
+            0 => machine.silent = true,
+            1 if !machine.silent => {
+                machine.draining = true;
+                self.send(Event::WorkerDraining(worker));
+            }
+            2 => {
+                machine.silent = true;
+                if self.rng.random() {
+                    self.send(Event::WorkerLost(worker));
+                }
+                self.reconnect(worker);
+            }
+            _ => self.kill(worker),
         }
+    }
+
+    fn kill(&mut self, worker: WorkerId) {
+        self.machines.remove(&worker);
+        self.send(Event::WorkerLost(worker));
     }
 
     fn pass_time(&mut self) {
         self.now += POLICY.lease / 4;
-        let awake: Vec<_> = self.machines.iter().filter(|(_, machine)| !machine.frozen).map(|(&id, _)| id).collect();
-        awake.into_iter().for_each(|worker| self.send(Event::Heartbeat(worker)));
+        for worker in self.machines.keys().copied().collect::<Vec<_>>() {
+            match &self.machines[&worker] {
+                Machine { silent: true, .. } if self.rng.random_bool(0.2) => self.reconnect(worker),
+                Machine { silent: true, .. } => {}
+                Machine { draining: true, holding, .. } if holding.is_empty() => self.kill(worker),
+                _ => self.send(Event::Heartbeat(worker)),
+            }
+        }
         self.send(Event::Tick);
     }
 }
 
-/// Jobs overlap, grow and are cancelled, while workers die and freeze. Returns how many tasks succeeded.
-fn simulate(seed: u64, workers: usize, tasks: u32, check_every: u64) -> usize {
+/// Jobs overlap, grow and are cancelled, while tasks fail and hang, the leader changes, and workers die, freeze, drain
+/// and reconnect. Returns how many tasks succeeded, and how many were adopted.
+fn simulate(seed: u64, workers: usize, tasks: u32, check_every: u64) -> (usize, usize) {
     let needing = |name, host, device| Class { name, needs: Needs { host, device }, ..plain() };
     let classes =
         [plain(), needing("large", amount(1000, 900), None), needing("gpu", amount(250, 100), Some(amount(300, 400)))];
@@ -208,6 +263,7 @@ fn simulate(seed: u64, workers: usize, tasks: u32, check_every: u64) -> usize {
         assignments: Vec::new(),
         unfinished: HashSet::new(),
         done: HashSet::new(),
+        adopted: 0,
     };
     let blocks = tasks / BLOCK;
     (0..10).for_each(|job| world.add(job.into(), job * blocks / 10..(job + 1) * blocks / 10));
@@ -220,6 +276,8 @@ fn simulate(seed: u64, workers: usize, tasks: u32, check_every: u64) -> usize {
             world.pass_time();
         } else if world.rng.random_ratio(1, 50) {
             world.harm_a_worker();
+        } else if world.rng.random_ratio(4, tasks) {
+            world.change_leader();
         } else if changes_left > 0 && world.rng.random_ratio(30, tasks) {
             changes_left -= 1;
             let (job, first) = (world.rng.random_range(8..16), world.rng.random_range(0..blocks));
@@ -232,23 +290,33 @@ fn simulate(seed: u64, workers: usize, tasks: u32, check_every: u64) -> usize {
             world.report();
         }
     }
+    // The lost and the silent may still hold cancelled tasks.
+    world.machines.clear();
+    world.now += POLICY.lease;
+    world.send(Event::Tick);
     (0..16).for_each(|job| world.send(Event::JobClosed(JobId(job))));
     world.scheduler.check_invariants();
     assert!(
         world.scheduler.tasks.is_empty() && world.scheduler.jobs.is_empty() && world.scheduler.queues.running() == 0
     );
-    world.done.len()
+    (world.done.len(), world.adopted)
 }
 
 #[test]
 fn small_fleets_keep_the_invariants_after_every_event() {
     for seed in 0..12 {
-        assert!(simulate(seed, 1 + seed as usize % 6, 200, 1) > 100, "seed {seed}");
+        let (done, adopted) = simulate(seed, 1 + seed as usize % 6, 200, 1);
+        assert!(done > 100 && adopted > 0, "seed {seed}: {done} done, {adopted} adopted");
     }
+}
+
+#[test]
+fn fifty_workers_and_ten_thousand_tasks() {
+    assert!(simulate(0, 50, 10_000, 2_000).0 > 7_500);
 }
 
 #[test]
 #[ignore = "long: run it with --release"]
 fn a_thousand_workers_and_a_million_tasks() {
-    assert!(simulate(0, 1000, 1_000_000, 100_000) > 750_000);
+    assert!(simulate(0, 1000, 1_000_000, 100_000).0 > 750_000);
 }

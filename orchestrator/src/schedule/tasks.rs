@@ -5,9 +5,10 @@ use std::time::Duration;
 use evgraft_core::id::TaskId;
 
 use super::{
-    Attempt, ClassId, Effect, Failure, JobId, NewTask, Scheduler, Share, WorkerId,
+    Attempt, ClassId, Effect, Failure, JobId, NewTask, Scheduler, Share, Waiting, WorkerId,
     fault::{History, Standing, Verdict},
-    pool::{Fit, Input},
+    locality::Input,
+    pool::Fit,
     queues::Lane,
 };
 
@@ -48,6 +49,8 @@ pub(super) struct Task {
 
 pub(super) struct Job {
     pub share: Share,
+    /// Counts its tasks, but for the ready ones.
+    pub unready: Waiting,
     /// Finished ones included.
     tasks: Vec<TaskId>,
 }
@@ -55,7 +58,11 @@ pub(super) struct Job {
 impl Scheduler {
     pub(super) fn add_tasks(&mut self, job: JobId, share: Share, tasks: Vec<NewTask>) {
         let ids: Vec<TaskId> = tasks.iter().map(|task| task.id).collect();
-        self.jobs.entry(job).or_insert(Job { share, tasks: Vec::new() }).tasks.extend(&ids);
+        self.jobs
+            .entry(job)
+            .or_insert(Job { share, unready: Waiting::default(), tasks: Vec::new() })
+            .tasks
+            .extend(&ids);
         for new in tasks {
             match self.tasks.get(&new.id) {
                 Some(task) if task.jobs.contains(&job) => {}
@@ -85,6 +92,7 @@ impl Scheduler {
             dependants: Vec::new(),
         };
         self.tasks.insert(new.id, Box::new(task));
+        self.list(new.id, true);
     }
 
     pub(super) fn close_job(&mut self, job: JobId) {
@@ -111,7 +119,8 @@ impl Scheduler {
 
     pub(super) fn succeed(&mut self, id: TaskId, worker: WorkerId, took: Duration) {
         let output = self.tasks.get(&id).filter(|task| !task.dependants.is_empty()).map(|_| Input::OutputOf(id));
-        self.pool.remember(worker, self.inputs(id).into_iter().chain(output));
+        let inputs = self.inputs(id).into_iter().chain(output);
+        self.pool.locality.remember(worker, inputs);
         let Some(task) = self.forget(id) else { return };
         if let Some(measured) = self.classes.by_id.get_mut(&task.class) {
             measured.observe(took);
@@ -129,7 +138,7 @@ impl Scheduler {
             Verdict::Retry { after: Duration::ZERO } => self.make_ready(id),
             Verdict::Retry { after } => {
                 let until = self.now + after;
-                task.state = State::BackingOff { until };
+                self.update(id, |task| task.state = State::BackingOff { until });
                 self.backing_off.insert((until, id));
             }
             Verdict::GiveUp { attempts } => {
@@ -192,9 +201,16 @@ impl Scheduler {
         self.list(id, true);
     }
 
-    /// Puts a ready task into its lanes, or takes it out of them.
+    /// Puts a task into its jobs' counts or, if it is ready, their lanes; or takes it out of them.
     fn list(&mut self, id: TaskId, listed: bool) -> Option<()> {
-        let task = self.tasks.get(&id).filter(|task| task.state == State::Ready)?;
+        let task = self.tasks.get(&id)?;
+        if task.state != State::Ready {
+            for job in &task.jobs {
+                let count = self.jobs.get_mut(job)?.unready.count_of(task.state)?;
+                *count = if listed { *count + 1 } else { *count - 1 };
+            }
+            return Some(());
+        }
         let class = &self.classes.by_id.get(&task.class)?.class;
         let standing = task.history.standing;
         for (&job, Job { share, .. }) in task.jobs.iter().filter_map(|job| self.jobs.get_key_value(job)) {

@@ -4,6 +4,9 @@ use evgraft_core::id::ArtifactId;
 
 use super::*;
 
+mod placement;
+mod presence;
+
 pub(super) const POLICY: Policy =
     Policy { lease: Duration::from_secs(30), retries: 2, backoff: Duration::from_secs(1), crash_limit: 3 };
 const LONG: Duration = Duration::from_secs(5);
@@ -69,15 +72,18 @@ impl Bench {
     }
 
     fn join_with(&mut self, worker: u64, host: Amount, devices: Vec<Amount>) -> Vec<Effect> {
-        self.send(Event::WorkerJoined { worker: WorkerId(worker), capacity: Capacity { host, devices } })
+        let offer = Offer { instance: Some(worker), capacity: Capacity { host, devices }, claims: Vec::new() };
+        self.send(Event::WorkerJoined { worker: WorkerId(worker), offer })
     }
 
     fn join(&mut self, worker: u64, slots: u32) -> Vec<Effect> {
         self.join_with(worker, amount(1000 * slots, u32::MAX), Vec::new())
     }
 
+    /// The worker dies, and its grace passes.
     fn lose(&mut self, worker: u64) -> Vec<Effect> {
-        self.send(Event::WorkerLost(WorkerId(worker)))
+        assert_eq!(self.send(Event::WorkerLost(WorkerId(worker))), []);
+        self.wait(POLICY.grace().as_secs())
     }
 
     fn report(&mut self, assignment: &Effect, outcome: Result<Duration, Fault>) -> Vec<Effect> {

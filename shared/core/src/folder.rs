@@ -21,13 +21,25 @@ pub struct ArtifactFolder(PathBuf);
 impl ArtifactFolder {
     pub fn open(root: &Path) -> io::Result<Self> {
         fs::create_dir_all(root.join(DRAFTS))?;
-        for draft in fs::read_dir(root.join(DRAFTS))?.flatten() {
+        let folder = Self(root.into());
+        folder.remove_abandoned_drafts()?;
+        Ok(folder)
+    }
+
+    pub fn remove_abandoned_drafts(&self) -> io::Result<()> {
+        for draft in fs::read_dir(self.0.join(DRAFTS))?.flatten() {
             let modified = draft.metadata().and_then(|metadata| metadata.modified());
             if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)) {
                 remove_if_there(&draft.path())?;
             }
         }
-        Ok(Self(root.into()))
+        Ok(())
+    }
+
+    /// The artifacts, and no other file that is in the folder.
+    pub fn files(&self) -> io::Result<Vec<(ArtifactId, fs::Metadata)>> {
+        let artifact = |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.metadata().ok()?));
+        fs::read_dir(&self.0)?.filter_map(|entry| entry.map(artifact).transpose()).collect()
     }
 
     pub fn root(&self) -> &Path {

@@ -18,8 +18,19 @@ use crate::{
 const ENVIRONMENT: &str = "the environment";
 const SECURITY_KEYS: [&str; 6] = ["token", "token_file", "ca_file", "tls_cert", "tls_key", "tokens_file"];
 
-const KEYS: [&str; 8] =
-    ["log", "cache", "lease_seconds", "retries", "backoff_seconds", "crash_limit", "worker_restarts", "memory_mib"];
+const KEYS: &[&str] = &[
+    "log",
+    "cache",
+    "lease_seconds",
+    "retries",
+    "backoff_seconds",
+    "crash_limit",
+    "worker_restarts",
+    "memory_mib",
+    "cache_mib",
+    "task_limit_seconds",
+    "drain_seconds",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -38,15 +49,21 @@ pub struct Settings {
     pub crash_limit: u8,
     /// How often a local run replaces each of its workers.
     pub worker_restarts: u32,
-    /// The memory that a worker offers; `None` sets no limit.
+    /// The memory that a worker offers; `None` is what its machine or cgroup has.
     pub memory_mib: Option<u32>,
+    /// The size to which a worker trims the artifact cache.
+    pub cache_mib: u32,
+    /// A task that computes for longer is taken to hang.
+    pub task_limit: Duration,
+    /// How long a worker that is asked to stop waits for its running tasks.
+    pub drain: Duration,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
     #[error("cannot read the settings: {0}")]
     Unreadable(#[from] Box<ConfigError>),
-    #[error("unknown setting {} in {origin}{}", quoted(key), hint(key, KEYS.into_iter().chain(SECURITY_KEYS)))]
+    #[error("unknown setting {} in {origin}{}", quoted(key), hint(key, KEYS.iter().copied().chain(SECURITY_KEYS)))]
     Unknown { key: String, origin: String },
     #[error("the setting `{key}` in {origin} is {}, but must be {expected}", quoted(value))]
     Invalid { key: &'static str, origin: String, value: String, expected: String },
@@ -95,6 +112,9 @@ impl Settings {
             crash_limit: values.number("crash_limit", 1..=100)?.unwrap_or(3),
             worker_restarts: values.number("worker_restarts", 0..=1_000)?.unwrap_or(10),
             memory_mib: values.number("memory_mib", 1_024..=u32::MAX)?,
+            cache_mib: values.number("cache_mib", 0..=u32::MAX)?.unwrap_or(20 << 10),
+            task_limit: Duration::from_secs_f64(values.number("task_limit_seconds", 0.1..=1e8)?.unwrap_or(86_400.0)),
+            drain: Duration::from_secs_f64(values.number("drain_seconds", 0.0..=1e8)?.unwrap_or(3_600.0)),
         })
     }
 

@@ -12,6 +12,8 @@ use crate::{
 /// Raise a version whenever that kind of task would give another result from the same inputs.
 const STAGE_ONE_VERSION: u32 = 1;
 const CELL_VERSION: u32 = 1;
+/// A worker and its orchestrator must agree on these.
+pub const TASK_VERSIONS: [(&str, u32); 2] = [("stage-one", STAGE_ONE_VERSION), ("cell", CELL_VERSION)];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
