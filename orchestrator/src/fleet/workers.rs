@@ -187,6 +187,14 @@ impl State {
                 }
                 Effect::Failed { task, failure } => self.save_failure(task, failure),
                 Effect::Dropped(task) => drop(self.live.remove(&task)),
+                Effect::Rested { worker, cause } => {
+                    if let Some(session) = self.sessions.get(&worker) {
+                        tracing::warn!(
+                            "worker {} keeps failing, and gets no tasks for a while: {cause}",
+                            quoted(&session.greeting.name)
+                        );
+                    }
+                }
                 Effect::Expired(worker) => {
                     if let Some(session) = self.close_session(worker) {
                         tracing::warn!(

@@ -47,7 +47,7 @@ impl Scheduler {
         let has_workers = self.pool.workers.values().any(|worker| worker.presence == Presence::Working);
         let mut waiting = job.unready;
         for (lane, tasks) in self.queues.lanes_of(&job.share, id) {
-            let reason = match self.fit(lane).and_then(|fit| self.pool.first_able(fit)) {
+            let reason = match self.fit(lane).and_then(|fit| self.pool.able(fit).next()) {
                 None if has_workers => &mut waiting.too_large,
                 None => &mut waiting.no_worker,
                 Some(_) if self.is_in_grace() => &mut waiting.backoff,

@@ -6,6 +6,7 @@ mod census;
 mod class;
 mod dispatch;
 mod fault;
+mod health;
 #[cfg(test)]
 mod invariants;
 mod locality;
@@ -121,6 +122,11 @@ pub enum Effect {
     Dropped(TaskId),
     /// The worker's lease ran out, and its tasks go elsewhere.
     Expired(WorkerId),
+    /// The worker keeps failing where others do not, and is given no tasks for a while.
+    Rested {
+        worker: WorkerId,
+        cause: Arc<str>,
+    },
 }
 
 pub struct Scheduler {
@@ -137,6 +143,8 @@ pub struct Scheduler {
     ready: BTreeMap<Fit, usize>,
     backing_off: BTreeSet<(Duration, TaskId)>,
     pool: Pool,
+    /// When each resting worker gets another try.
+    resting: BTreeSet<(Duration, WorkerId)>,
     arrivals: u64,
     attempts: u64,
     effects: Vec<Effect>,
@@ -155,6 +163,7 @@ impl Scheduler {
             ready: BTreeMap::new(),
             backing_off: BTreeSet::new(),
             pool: Pool::default(),
+            resting: BTreeSet::new(),
             arrivals: 0,
             attempts: 0,
             effects: Vec::new(),
@@ -189,7 +198,7 @@ impl Scheduler {
             self.queues.refund(&grant.share);
         }
         if self.is_running(report.task, worker, attempt) {
-            match report.outcome {
+            match self.weigh(worker, report.task, report.outcome) {
                 Ok(took) => self.succeed(report.task, worker, took),
                 Err(failure) => self.suffer(report.task, failure),
             }
@@ -198,6 +207,7 @@ impl Scheduler {
 
     fn pass_time(&mut self) {
         self.expire_leases();
+        self.end_rests();
         while let Some(&(_, task)) = self.backing_off.first().filter(|&&(until, _)| until <= self.now) {
             self.backing_off.pop_first();
             self.make_ready(task);

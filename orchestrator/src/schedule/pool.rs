@@ -49,13 +49,17 @@ pub(super) struct Worker {
     pub capacity: Capacity,
     pub free: Capacity,
     pub grants: BTreeMap<Attempt, Grant>,
+    /// Its transient faults since its last success.
+    pub strikes: u32,
+    /// It is given no tasks for a while.
+    pub resting: bool,
     suspects: u32,
     lease_ends: Duration,
 }
 
 impl Worker {
     pub fn takes(&self, fit: Fit) -> Option<Place> {
-        self.free.place(fit.needs).filter(|_| self.presence == Presence::Working && !self.shuns(fit))
+        self.free.place(fit.needs).filter(|_| self.presence == Presence::Working && !self.resting && !self.shuns(fit))
     }
 
     fn shuns(&self, fit: Fit) -> bool {
@@ -111,7 +115,9 @@ impl Pool {
         self.compute += u64::from(capacity.host.compute);
         self.leases.insert((lease_ends, id));
         let (presence, free, grants) = (Presence::Working, capacity.clone(), BTreeMap::new());
-        self.workers.insert(id, Worker { instance, presence, capacity, free, grants, suspects: 0, lease_ends });
+        let worker =
+            Worker { instance, presence, capacity, free, grants, strikes: 0, resting: false, suspects: 0, lease_ends };
+        self.workers.insert(id, worker);
         self.update(id, |_| ());
     }
 
@@ -122,10 +128,6 @@ impl Pool {
         self.locality.forget(id);
         self.compute -= u64::from(worker.capacity.host.compute);
         Some(worker)
-    }
-
-    pub fn set_presence(&mut self, id: WorkerId, presence: Presence) {
-        self.update(id, |worker| worker.presence = presence);
     }
 
     pub fn renew(&mut self, id: WorkerId, lease_ends: Duration) {
@@ -153,14 +155,16 @@ impl Pool {
         self.takers.get(&fit).into_iter().flat_map(|takers| &takers.open).map(|&(_, id)| id)
     }
 
-    /// The oldest worker that is large enough for `fit`.
-    pub fn first_able(&self, fit: Fit) -> Option<WorkerId> {
-        self.takers.get(&fit)?.able.first().copied()
+    /// The workers that are large enough for `fit`, oldest first.
+    pub fn able(&self, fit: Fit) -> impl Iterator<Item = WorkerId> {
+        self.takers.get(&fit).into_iter().flat_map(|takers| &takers.able).copied()
     }
 
     /// The worker to keep clear while `fit` waits for room. It is always the same one, so that it does empty.
     pub fn reservation(&self, fit: Fit) -> Option<WorkerId> {
-        self.first_able(fit).filter(|id| self.workers.get(id).is_some_and(|worker| !worker.shuns(fit)))
+        let (id, worker) =
+            self.able(fit).find_map(|id| Some(id).zip(self.workers.get(&id).filter(|worker| !worker.resting)))?;
+        (!worker.shuns(fit)).then_some(id)
     }
 
     /// The worker with the most of `inputs`, and of those the emptiest.
@@ -200,7 +204,7 @@ impl Pool {
         Some(grant)
     }
 
-    fn update(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
+    pub fn update(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
         let Some(worker) = self.workers.get_mut(&id) else { return };
         let before = worker.opening(id);
         change(worker);

@@ -73,7 +73,7 @@ impl Scheduler {
 
     pub(super) fn drain(&mut self, worker: WorkerId) {
         if self.pool.workers.get(&worker).is_some_and(|worker| worker.presence == Presence::Working) {
-            self.pool.set_presence(worker, Presence::Draining);
+            self.pool.update(worker, |worker| worker.presence = Presence::Draining);
         }
     }
 
@@ -83,7 +83,7 @@ impl Scheduler {
             self.pool.leave(worker);
         }
         self.pool.renew(worker, self.now + self.policy.grace());
-        self.pool.set_presence(worker, Presence::Away);
+        self.pool.update(worker, |worker| worker.presence = Presence::Away);
     }
 
     pub(super) fn expire_leases(&mut self) {

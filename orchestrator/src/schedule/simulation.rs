@@ -20,6 +20,8 @@ struct Machine {
     /// Frozen or cut off: it hears and sends nothing until it connects again.
     silent: bool,
     draining: bool,
+    /// It fails every task.
+    broken: bool,
     holding: BTreeMap<Attempt, Held>,
 }
 
@@ -77,6 +79,7 @@ impl World {
                 }
                 Effect::Succeeded(task) => assert!(self.unfinished.remove(&task) && self.done.insert(task)),
                 Effect::Failed { task, .. } | Effect::Dropped(task) => assert!(self.unfinished.remove(&task)),
+                Effect::Rested { worker, .. } => assert!(self.scheduler.pool.workers[&worker].resting),
                 Effect::Expired(worker) => assert!(self.machines.get(&worker).is_none_or(|machine| machine.silent)),
             }
         }
@@ -117,7 +120,14 @@ impl World {
         let host = amount(1000 * self.rng.random_range(1..=4), self.rng.random_range(1000..4000));
         let capacity = Capacity { host, devices: vec![amount(1000, 1000); self.rng.random_range(0..3)] };
         let instance = self.last_worker;
-        self.connect(Machine { instance, capacity, silent: false, draining: false, holding: BTreeMap::new() });
+        self.connect(Machine {
+            instance,
+            capacity,
+            silent: false,
+            draining: false,
+            broken: false,
+            holding: BTreeMap::new(),
+        });
     }
 
     fn connect(&mut self, machine: Machine) {
@@ -191,8 +201,10 @@ impl World {
         if let Some(machine) = self.machines.get_mut(&worker) {
             machine.release(attempt, &reported);
         }
+        let broken = self.machines.get(&worker).is_some_and(|machine| machine.broken);
         let mut report = |task| {
             let outcome = match self.rng.random_range(0..200) {
+                _ if broken => Err(Fault::Transient),
                 0 => Err(Fault::Task),
                 1..=10 => Err(Fault::Transient),
                 11..=15 => Err(Fault::Returned),
@@ -208,9 +220,11 @@ impl World {
 
     fn harm_a_worker(&mut self) {
         let from = WorkerId(self.rng.random_range(0..=self.last_worker));
+        let has_others = self.machines.values().filter(|machine| !machine.broken).nth(2).is_some();
         let Some((&worker, machine)) = self.machines.range_mut(from..).next() else { return };
-        match self.rng.random_range(0..5) {
+        match self.rng.random_range(0..6) {
             0 => machine.silent = true,
+            3 if has_others => machine.broken = !machine.broken,
             1 if !machine.silent => {
                 machine.draining = true;
                 self.send(Event::WorkerDraining(worker));
@@ -245,7 +259,7 @@ impl World {
     }
 }
 
-/// Jobs overlap, grow and are cancelled, while tasks fail and hang, the leader changes, and workers die, freeze, drain
+/// Jobs overlap, grow and are cancelled, while tasks fail and hang, the leader changes, and workers die, freeze, break, drain
 /// and reconnect. Returns how many tasks succeeded, and how many were adopted.
 fn simulate(seed: u64, workers: usize, tasks: u32, check_every: u64) -> (usize, usize) {
     let needing = |name, host, device| Class { name, needs: Needs { host, device }, ..plain() };

@@ -1,4 +1,4 @@
-//! Workers that drain or come back, and tasks that hang.
+//! Workers that drain, break or come back, and tasks that hang.
 
 use super::*;
 
@@ -96,6 +96,27 @@ fn a_draining_worker_finishes_its_task_and_gets_no_other() {
     bench.send(Event::WorkerDraining(WorkerId(1)));
     assert_eq!(bench.report(&assign(1, 1, 1), Ok(LONG)), [Effect::Succeeded(id(1))]);
     assert_eq!(bench.scheduler.waiting(JobId(1)), Waiting { no_worker: 1, ..Waiting::default() });
+}
+
+#[test]
+fn a_worker_that_fails_everything_is_rested_and_uses_up_no_tasks_retries() {
+    let mut bench = Bench::new();
+    bench.add(1, tasks(plain(), [1, 2]));
+    bench.join(1, 1);
+    bench.join(2, 1);
+    for attempt in [2, 3] {
+        bench.report(&assign(2, attempt, 2), Err(Fault::Transient));
+        assert_eq!(bench.wait(2), [assign(2, attempt + 1, 2)]);
+    }
+    for attempt in 4..10 {
+        let rested = Effect::Rested { worker: WorkerId(2), cause: "why".into() };
+        assert_eq!(bench.report(&assign(2, attempt, 2), Err(Fault::Transient)), [rested]);
+        bench.now += Duration::from_secs(60);
+        [1, 2].into_iter().for_each(|worker| drop(bench.send(Event::Heartbeat(WorkerId(worker)))));
+        assert_eq!(bench.wait(0), [assign(2, attempt + 1, 2)]);
+    }
+    bench.report(&assign(2, 10, 2), Err(Fault::Transient));
+    assert_eq!(bench.report(&assign(1, 1, 1), Ok(LONG)), [Effect::Succeeded(id(1)), assign(1, 11, 2)]);
 }
 
 #[test]
