@@ -1,6 +1,7 @@
 //! End-to-end tests that drive the real binary. They are one target, so that it is linked once.
 
 mod faults;
+mod jobs;
 mod process;
 mod project;
 mod refusals;

@@ -40,6 +40,7 @@ enum Command {
     Serve(serve::Arguments),
     Worker(worker::Arguments),
     Workers(workers::Arguments),
+    Upload(sweep::upload::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -58,6 +59,7 @@ fn run(Arguments { command, options }: Arguments) -> anyhow::Result<ExitCode> {
     terminal::start_logging(settings.log.as_deref(), is_service)?;
     match command {
         Command::Sweep(command) => return sweep::run(command, &options, &settings),
+        Command::Upload(arguments) => sweep::upload::run(arguments, &settings)?,
         Command::Corpus(command) => corpus::run(command)?,
         Command::Credentials(command) => credentials::run(command)?,
         Command::Serve(arguments) => serve::run(arguments, &options, &settings)?,

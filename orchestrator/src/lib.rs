@@ -4,6 +4,7 @@ pub mod api;
 pub mod artifacts;
 pub mod credentials;
 pub mod fleet;
+pub mod gather;
 pub mod plan;
 pub mod report;
 pub mod schedule;

@@ -5,6 +5,7 @@ mod transfer;
 
 pub use connect::{Bearer, ConnectError, Connection, LEADER_KEY, Servers, describe, is_loopback};
 use evgraft_core::outcome::Scores;
+pub use prost_types::Timestamp;
 pub use transfer::{ArtifactClient, CHUNK_BYTES, TransferError};
 
 pub mod v1 {

@@ -1,15 +1,12 @@
 //! Reads and checks a spec and its files, cheapest first, and makes artifacts of them.
 
-use std::{io::Cursor, path::Path};
+use std::path::Path;
 
 use anyhow::anyhow;
-use bytes::Bytes;
 use evgraft_core::{
     folder::ArtifactFolder,
-    id::ArtifactId,
     settings::Settings,
     spec::{Sweep, SweepSpec, VectorSource},
-    stored::Stored,
     task::Vectors,
 };
 use evgraft_corpus::Corpus;
@@ -17,15 +14,14 @@ use evgraft_language::{Imported, import_file, import_model};
 use evgraft_orchestrator::plan::{self, PlanError};
 use evgraft_proto::{ArtifactClient, TransferError};
 
-use super::progress::spinner;
+use super::{progress::spinner, upload::Upload};
 
 pub struct Inputs {
     pub spec_text: String,
     pub sweep: Sweep,
     pub train: Corpus,
     pub scored: Corpus,
-    corpora: [(ArtifactId, Bytes); 2],
-    vectors: Option<Imported>,
+    uploads: Vec<Upload>,
 }
 
 impl Inputs {
@@ -50,14 +46,15 @@ impl Inputs {
             Some(VectorSource::Random { dim }) => Some(Vectors::Random { dim }),
             _ => imported.as_ref().map(|imported| Vectors::Artifact(imported.id)),
         };
-        let corpora = [&train, &scored].map(Stored::to_bytes).map(|bytes| (ArtifactId::of(&bytes), bytes.into()));
-        let sweep = Sweep::new(spec.experiment, corpora[0].0, corpora[1].0, vectors)?;
-        Ok(Self { spec_text: spec.text, sweep, train, scored, corpora, vectors: imported })
+        let corpora = [&train, &scored].map(Upload::of);
+        let sweep = Sweep::new(spec.experiment, corpora[0].id(), corpora[1].id(), vectors)?;
+        let uploads = corpora.into_iter().chain(imported.map(Upload::File)).collect();
+        Ok(Self { spec_text: spec.text, sweep, train, scored, uploads })
     }
 
     /// Spares a copy of the vectors, which are large, if `folder` is on their file system. If not, they are sent.
     pub fn link_into(&self, folder: &Path) {
-        if let Some(Imported { id, path }) = &self.vectors
+        if let Some(Upload::File(Imported { id, path })) = self.uploads.last()
             && let Err(error) = ArtifactFolder::open(folder).and_then(|folder| folder.link(*id, path))
         {
             tracing::debug!("the vectors are not linked into {}: {error}", folder.display());
@@ -67,16 +64,9 @@ impl Inputs {
     /// Uploads what the orchestrator lacks.
     pub async fn upload(&self, server: &ArtifactClient) -> Result<(), TransferError> {
         let _spinner = spinner("uploading");
-        for (id, bytes) in &self.corpora {
-            if !server.has(*id).await? {
-                server.upload(*id, Cursor::new(bytes.clone())).await?;
-            }
+        for upload in &self.uploads {
+            upload.send(server).await?;
         }
-        match &self.vectors {
-            Some(Imported { id, path }) if !server.has(*id).await? => {
-                server.upload(*id, tokio::fs::File::open(path).await?).await
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -28,6 +28,8 @@ fn animate(bar: ProgressBar) -> ProgressBar {
 pub struct Progress {
     bar: ProgressBar,
     started: Instant,
+    /// The work that was done before this command looked.
+    work_before: u64,
     next_line: Instant,
     gap: Duration,
     /// Whether workers are on their way, so that there being none is no news.
@@ -39,7 +41,9 @@ impl Progress {
         let style = ProgressStyle::with_template("{elapsed_precise} {bar:30} {pos}/{len} cells{msg}");
         let bar = ProgressBar::new(status.tally.cells.into()).with_style(style.expect("the template is valid"));
         let started = Instant::now();
-        let mut progress = Self { bar: animate(bar), started, next_line: started, gap: FIRST_GAP, expects_workers };
+        let work_before = status.work_done;
+        let mut progress =
+            Self { bar: animate(bar), started, work_before, next_line: started, gap: FIRST_GAP, expects_workers };
         progress.update(status);
         progress
     }
@@ -52,7 +56,7 @@ impl Progress {
         let mut notes = if tally.failed > 0 { format!(", {} failed", tally.failed) } else { String::new() };
         if waiting {
             notes += ", waiting for a worker to connect";
-        } else if let Some(left) = time_left(status, self.started.elapsed()) {
+        } else if let Some(left) = time_left(status, self.work_before, self.started.elapsed()) {
             notes += &format!(", about {} left", HumanDuration(left));
         }
         if self.bar.is_hidden() && Instant::now() >= self.next_line {
@@ -66,7 +70,7 @@ impl Progress {
 }
 
 /// By work and not by cells, since cells differ a thousandfold. The first hundredth is mostly start-up, so says nothing.
-fn time_left(status: &JobStatus, elapsed: Duration) -> Option<Duration> {
-    let ratio = status.work_left as f64 / status.work_done as f64;
+fn time_left(status: &JobStatus, work_before: u64, elapsed: Duration) -> Option<Duration> {
+    let ratio = status.work_left as f64 / status.work_done.saturating_sub(work_before) as f64;
     (ratio < 100.0).then(|| elapsed.mul_f64(ratio))
 }

@@ -1,105 +1,169 @@
-//! Takes a sweep through a fleet, local or remote, by the same calls.
+//! `evgraft sweep run`: takes a sweep through a fleet, local or remote, by the same calls.
 
-use std::time::Duration;
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use evgraft_core::settings::Settings;
 use evgraft_orchestrator::{
-    api::{Client, ClientError, Watch},
-    fleet::{JobStatus, Submission},
-    store::JobState,
+    api::{Client, ClientError},
+    fleet::{Estimate, JobStatus, Submission},
+    gather::Gathered,
+    store::{JobState, Tally},
 };
-use futures::future;
 
-use super::{Arguments, cells::Cells, inputs::Inputs, progress::Progress};
+use super::{
+    export::{Harvest, check_writable},
+    inputs::Inputs,
+    progress::Progress,
+    session::{Session, Target, block_on, is_state},
+    show::counted,
+    submit::{Request, SUBMISSIONS, print_estimate, send},
+    watch::Follower,
+};
 use crate::{
-    local::{Launcher, Process, Workers},
+    local::Workers,
     options::Options,
     serve::default_artifacts,
-    signals::Interrupts,
+    signals::{Interrupts, exit_on_interrupt},
     terminal::say,
     worker::cores,
 };
 
-/// How often a sweep is submitted, if the orchestrator finds that it has lost or damaged artifacts. It finds them one
-/// by one: the training set, the test set, and then the results.
-const SUBMISSIONS: usize = 4;
 /// How long a run that is stopping waits for the orchestrator to cancel the sweep.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
 
-pub enum Ending {
+/// Run every cell of a spec that has no result yet, and write results.csv and report.html
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  evgraft sweep run examples/quickstart/sweep.toml --out out
+  evgraft sweep run maven6.toml --out out --server http://127.0.0.1:7070")]
+pub struct Arguments {
+    #[command(flatten)]
+    request: Request,
+    /// The folder for the results
+    #[arg(long, value_name = "DIR", required_unless_present = "dry_run")]
+    out: Option<PathBuf>,
+    /// Leave out each cell's files of predictions and losses
+    #[arg(long)]
+    no_cells: bool,
+    /// How many workers to start [default: one for each core, or none with a server]
+    #[arg(long, value_name = "N")]
+    workers: Option<u16>,
+    #[command(flatten)]
+    target: Target,
+    /// Print the dry run's counts as one JSON object
+    #[arg(long, requires = "dry_run")]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments, options: &Options, settings: &Settings) -> anyhow::Result<ExitCode> {
+    let Arguments { request, out, target, workers, .. } = arguments;
+    let state = target.state(settings, out.as_ref().map(|out| out.join("state")));
+    let has_workers = *workers != Some(0) || state.is_none();
+    ensure!(has_workers, "`--workers 0` leaves nothing to run the cells: ask for at least 1, or give --server");
+    let inputs = Inputs::prepare(&request.spec, settings)?;
+    let submission = request.submission(&inputs, settings)?;
+    let open = target.open_on(state.as_deref(), options, settings);
+
+    let Some(out) = out.as_ref().filter(|_| !request.dry_run) else {
+        let estimate = if state.as_deref().map_or(target.has_server(settings), is_state) {
+            let estimate = async |client: &mut Client| Ok(client.estimate(submission.sweep).await?);
+            block_on(async { open.await?.with(estimate).await })?
+        } else {
+            Estimate::from_scratch(&inputs.sweep)?
+        };
+        return print_estimate(estimate, arguments.json).map(|()| ExitCode::SUCCESS);
+    };
+    check_writable(out)?;
+    let (cells, ending, reused) = block_on(async {
+        let session = open.await?;
+        state.iter().for_each(|state| inputs.link_into(&default_artifacts(state)));
+        let (workers, interrupts, inputs, submission) =
+            (Workers::default(), Interrupts::catch()?, &inputs, &submission);
+        Run { arguments, settings, inputs, submission, session, workers, interrupts, reused: u32::MAX }.execute().await
+    })?;
+    exit_on_interrupt()?;
+    let (tally, Inputs { sweep, train, scored, .. }) = (cells.tally(reused), inputs);
+    Harvest { sweep, cells, train, scored, origin: submission.origin }.write(out, !arguments.no_cells)?;
+    say(summary(tally));
+    match ending {
+        Ending::Finished => Ok(if tally.done == tally.cells { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+        Ending::Interrupted { exit_code } => Ok(exit_code.into()),
+        Ending::Broken(error) => Err(error),
+    }
+}
+
+fn summary(Tally { cells, done, reused, failed }: Tally) -> String {
+    let mut line = format!("{}: {} run, {reused} reused", counted(cells, "cell"), done - reused);
+    for (count, what) in [(failed, "failed"), (cells - done - failed, "not run")] {
+        if count > 0 {
+            line += &format!(", {count} {what}");
+        }
+    }
+    if done < cells { line + "; run the command again to do the rest" } else { line }
+}
+
+enum Ending {
     Finished,
     Interrupted { exit_code: u8 },
     Broken(anyhow::Error),
 }
 
-pub struct Run<'a> {
+struct Run<'a> {
     arguments: &'a Arguments,
     settings: &'a Settings,
     inputs: &'a Inputs,
-    launcher: Launcher,
-    servers: Vec<String>,
-    orchestrator: Option<Process>,
+    submission: &'a Submission,
+    session: Session,
     workers: Workers,
-    client: Client,
     interrupts: Interrupts,
     /// The fewest cells that any submission found done.
     reused: u32,
 }
 
-impl<'a> Run<'a> {
-    /// An error means that the sweep never started. Once it has, the cells so far come back however it ends.
-    pub async fn execute(
-        arguments: &'a Arguments,
-        options: &Options,
-        settings: &'a Settings,
-        inputs: &'a Inputs,
-    ) -> anyhow::Result<(Cells, Ending)> {
-        let launcher = Launcher::new(options)?;
-        let (orchestrator, servers) = if arguments.server.is_empty() {
-            let state = arguments.state.clone().unwrap_or_else(|| arguments.out.join("state"));
-            let (process, url) = launcher.orchestrator(&state).await?;
-            inputs.link_into(&default_artifacts(&state));
-            (Some(process), vec![url])
-        } else {
-            (None, arguments.server.clone())
-        };
-        let client = Client::connect(&servers, &launcher.client_settings(settings)).await?;
-        let (workers, interrupts, reused) = (Workers::default(), Interrupts::catch()?, u32::MAX);
-        let mut run =
-            Self { arguments, settings, inputs, launcher, servers, orchestrator, workers, client, interrupts, reused };
-
-        let mut result = run.once().await;
+impl Run<'_> {
+    /// An error means that the sweep never started. Once it has, the cells so far come back however it ends, with the
+    /// number of them that were reused.
+    async fn execute(mut self) -> anyhow::Result<(Gathered, Ending, u32)> {
+        let mut result = self.once().await;
         for _ in 1..SUBMISSIONS {
             let (Err(error) | Ok((_, Ending::Broken(error)))) = &result else { break };
             if !error.downcast_ref().is_some_and(ClientError::is_lost_artifact) {
                 break;
             }
             tracing::warn!("{error}; submitting the sweep again to restore it");
-            result = run.once().await;
+            result = self.once().await;
         }
-        run.workers.stop().await;
-        if let Some(orchestrator) = run.orchestrator {
-            orchestrator.stop().await;
-        }
-        result
+        self.workers.stop().await;
+        self.session.orchestrator.stop().await;
+        result.map(|(cells, ending)| (cells, ending, self.reused))
     }
 
-    async fn once(&mut self) -> anyhow::Result<(Cells, Ending)> {
-        let status = self.submit().await?;
+    async fn once(&mut self) -> anyhow::Result<(Gathered, Ending)> {
+        let status = tokio::select! {
+            status = send(&mut self.session.client, self.inputs, self.submission.clone()) => status?,
+            error = self.session.orchestrator.stopped() => return Err(error),
+            _ = self.interrupts.next() => bail!("interrupted while submitting the sweep"),
+        };
         self.reused = self.reused.min(status.tally.reused);
-        let mut cells = Cells::new(self.inputs.sweep.experiment().cell_count(), self.reused);
         let expects_workers = self.start_workers(&status)?;
-        let (mut watch, mut progress) = (Watch::new(status.id), Progress::new(&status, expects_workers));
+        let (id, mut progress, mut follower) =
+            (status.id, Progress::new(&status, expects_workers), Follower::new(status));
+        let Session { client, servers, launcher, orchestrator } = &mut self.session;
+        if !orchestrator.is_local() {
+            say(format_args!("submitted as sweep {id}"));
+        }
 
         let ending = tokio::select! {
-            followed = follow(&mut self.client, &mut watch, &mut cells, |status| progress.update(status)) => match followed {
-                Ok(JobState::Cancelled) => Ending::Broken(anyhow!("sweep {} was cancelled by another client", status.id)),
-                Ok(_) => Ending::Finished,
-                Err(error) => return Ok((cells, Ending::Broken(error.into()))),
+            followed = follower.follow(client, |status| progress.update(status), |_| Ok(())) => match followed {
+                Ok(()) if follower.status.state == JobState::Cancelled => {
+                    Ending::Broken(anyhow!("sweep {id} was cancelled by another client"))
+                }
+                Ok(()) => Ending::Finished,
+                Err(error) => return Ok((follower.cells, Ending::Broken(error))),
             },
-            error = orchestrator_stopped(&mut self.orchestrator) => return Ok((cells, Ending::Broken(error))),
-            error = self.workers.supervise(&self.launcher, &self.servers) => Ending::Broken(error),
+            error = orchestrator.stopped() => return Ok((follower.cells, Ending::Broken(error))),
+            error = self.workers.supervise(launcher, servers) => Ending::Broken(error),
             exit_code = self.interrupts.next() => Ending::Interrupted { exit_code },
         };
         drop(progress);
@@ -109,14 +173,13 @@ impl<'a> Run<'a> {
             if !matches!(ending, Ending::Finished) {
                 say("stopping");
                 let cancel = async {
-                    self.client.cancel(status.id).await?;
-                    follow(&mut self.client, &mut watch, &mut cells, |_| ()).await
+                    client.cancel(id).await?;
+                    follower.follow(client, |_| (), |_| Ok(())).await
                 };
                 let cancelled = tokio::time::timeout(CANCEL_PATIENCE, cancel).await;
-                cancelled
-                    .map_err(|_| anyhow!("the orchestrator does not answer, so sweep {} may run on", status.id))??;
+                cancelled.map_err(|_| anyhow!("the orchestrator does not answer, so sweep {id} may run on"))??;
             }
-            cells.fetch_details(&self.client).await
+            anyhow::Ok(client.fetch_details(&mut follower.cells).await?)
         };
         let ending = tokio::select! {
             wound_up = wind_up => match (wound_up, ending) {
@@ -127,62 +190,21 @@ impl<'a> Run<'a> {
                     ending
                 }
             },
+            error = orchestrator.stopped() => Ending::Broken(error),
             exit_code = self.interrupts.next() => Ending::Interrupted { exit_code },
         };
-        Ok((cells, ending))
-    }
-
-    async fn submit(&mut self) -> anyhow::Result<JobStatus> {
-        let submission = Submission {
-            sweep: serde_json::to_string(&self.inputs.sweep)?,
-            owner: self.arguments.owner.clone().or_else(|| std::env::var("USER").ok()).unwrap_or_default(),
-            priority: self.arguments.priority,
-            idempotency_key: String::new(),
-        };
-        let submit = async {
-            self.inputs.upload(&self.client.artifacts()).await?;
-            self.client.submit(submission).await
-        };
-        tokio::select! {
-            status = submit => Ok(status?),
-            error = orchestrator_stopped(&mut self.orchestrator) => Err(error),
-            _ = self.interrupts.next() => bail!("interrupted while submitting the sweep"),
-        }
+        Ok((follower.cells, ending))
     }
 
     /// Starts no more workers than there are cells to run. Returns whether it started any.
     fn start_workers(&mut self, status: &JobStatus) -> anyhow::Result<bool> {
-        let is_local = self.orchestrator.is_some();
-        let asked = self.arguments.workers.unwrap_or(if is_local { cores().get() } else { 0 });
+        let Session { servers, launcher, orchestrator, .. } = &self.session;
+        let asked = self.arguments.workers.unwrap_or(if orchestrator.is_local() { cores().get() } else { 0 });
         let count = u32::from(asked).min(status.tally.cells.saturating_sub(status.tally.done)) as usize;
         if count > 0 {
             self.inputs.link_into(&self.settings.artifact_cache());
         }
-        self.workers.fill(&self.launcher, &self.servers, count, self.settings.worker_restarts)?;
+        self.workers.fill(launcher, servers, count, self.settings.worker_restarts)?;
         Ok(count > 0)
-    }
-}
-
-/// Records cells until the sweep has ended, and returns how it did.
-async fn follow(
-    client: &mut Client,
-    watch: &mut Watch,
-    cells: &mut Cells,
-    mut show: impl FnMut(&JobStatus),
-) -> Result<JobState, ClientError> {
-    let mut state = JobState::Running;
-    while let Some(update) = client.next(watch).await? {
-        update.cells.into_iter().for_each(|cell| cells.record(cell));
-        show(&update.status);
-        state = update.status.state;
-    }
-    Ok(state)
-}
-
-async fn orchestrator_stopped(orchestrator: &mut Option<Process>) -> anyhow::Error {
-    let Some(orchestrator) = orchestrator else { return future::pending().await };
-    match orchestrator.exited().await {
-        Ok(status) => anyhow!("the orchestrator stopped ({status})"),
-        Err(error) => error.into(),
     }
 }

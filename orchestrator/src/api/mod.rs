@@ -6,6 +6,7 @@ mod client;
 mod fleet;
 mod gate;
 mod listener;
+mod results;
 mod rights;
 mod sweeps;
 #[cfg(test)]
@@ -17,10 +18,11 @@ mod workers;
 use std::{net::SocketAddr, sync::Arc};
 
 pub use access::{Access, AccessError};
-pub use client::{Client, ClientError, Update, Watch};
+pub use client::{Client, ClientError, Description, Update, Watch};
 use evgraft_proto::v1::{
     artifact_service_server::ArtifactServiceServer, fleet_service_server::FleetServiceServer,
-    sweep_service_server::SweepServiceServer, worker_service_server::WorkerServiceServer,
+    result_service_server::ResultServiceServer, sweep_service_server::SweepServiceServer,
+    worker_service_server::WorkerServiceServer,
 };
 pub use fleet::list_workers;
 pub use listener::Listener;
@@ -65,6 +67,7 @@ fn services(fleet: &Arc<Fleet>) -> Routes {
     Routes::default()
         .add_service(ArtifactServiceServer::new(Api(fleet.clone())))
         .add_service(FleetServiceServer::new(Api(fleet.clone())))
+        .add_service(ResultServiceServer::new(Api(fleet.clone())))
         .add_service(SweepServiceServer::new(Api(fleet.clone())))
         .add_service(WorkerServiceServer::new(Api(fleet.clone())))
 }

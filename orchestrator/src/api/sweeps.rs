@@ -2,32 +2,82 @@
 
 use std::sync::Arc;
 
+use evgraft_core::suggest::quoted;
 use evgraft_proto::v1::{self, sweep_service_server::SweepService};
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use super::{
-    Api, Replies, Reply,
-    wire::{parse, read_cursor, write_cursor},
+    Api, Caller, Replies, Reply,
+    wire::{Page, read_cursor, read_state, write_cell_state, write_cursor, write_token},
 };
 use crate::{
-    fleet::{Changes, Cursor, Fleet, Submission},
+    fleet::{Changes, Cursor, Estimate, Fleet, JobFilter, Submission},
     schedule::JobId,
-    store::JobState,
+    store::{JobState, Origin},
 };
+
+/// The owner of a new job: the token's name, unless the caller asks for another and may.
+pub(super) fn owner_for(caller: &Caller, asked: String) -> Result<String, Status> {
+    match &caller.name {
+        Some(name) if asked.is_empty() => Ok(name.clone()),
+        _ if caller.may_act_for(&asked) => Ok(asked),
+        _ => Err(Status::permission_denied(format!("only an admin may submit in the name of {}", quoted(&asked)))),
+    }
+}
+
+impl Api {
+    async fn own_job(&self, caller: Caller, id: u64) -> Result<JobId, Status> {
+        let status = self.0.status(JobId(id)).await?;
+        if !caller.may_act_for(&status.owner) {
+            let cause = format!(
+                "sweep {id} belongs to {}, and only its owner or an admin may change it",
+                quoted(&status.owner)
+            );
+            return Err(Status::permission_denied(cause));
+        }
+        Ok(status.id)
+    }
+}
 
 #[tonic::async_trait]
 impl SweepService for Api {
     async fn submit_sweep(&self, request: Request<v1::SubmitSweepRequest>) -> Reply<v1::SubmitSweepResponse> {
-        let v1::SubmitSweepRequest { sweep_json, owner, priority, idempotency_key } = request.into_inner();
-        let status = self.0.clone().submit(Submission { sweep: sweep_json, owner, priority, idempotency_key }).await?;
-        Ok(Response::new(v1::SubmitSweepResponse { status: Some(status.into()) }))
+        let caller = Caller::of(&request)?;
+        let v1::SubmitSweepRequest { sweep_json, owner, priority, idempotency_key, spec_text, command } =
+            request.into_inner();
+        let (owner, origin) = (owner_for(&caller, owner)?, Origin { spec_text, command });
+        let submission = Submission { sweep: sweep_json, owner, priority, idempotency_key, search: None, origin };
+        Ok(Response::new(v1::SubmitSweepResponse { status: Some(self.0.clone().submit(submission).await?.into()) }))
+    }
+
+    async fn plan_sweep(&self, request: Request<v1::PlanSweepRequest>) -> Reply<v1::PlanSweepResponse> {
+        let Estimate { cells, stored_cells, tasks, tasks_to_run } =
+            self.0.estimate(&request.get_ref().sweep_json).await?;
+        Ok(Response::new(v1::PlanSweepResponse { cells, stored_cells, tasks, tasks_to_run }))
     }
 
     async fn get_sweep(&self, request: Request<v1::GetSweepRequest>) -> Reply<v1::GetSweepResponse> {
-        let (status, sweep_json) = self.0.job(JobId(request.get_ref().sweep_id)).await?;
-        Ok(Response::new(v1::GetSweepResponse { status: Some(status.into()), sweep_json }))
+        let id = JobId(request.get_ref().sweep_id);
+        let Origin { spec_text, command } = self.0.origin(id).await?;
+        let (status, sweep_json) = self.0.job(id).await?;
+        let (status, tasks) = (Some(status.into()), Some(self.0.waiting(id).await.into()));
+        Ok(Response::new(v1::GetSweepResponse { status, sweep_json, tasks, spec_text, command }))
+    }
+
+    async fn list_sweeps(&self, request: Request<v1::ListSweepsRequest>) -> Reply<v1::ListSweepsResponse> {
+        let request = request.into_inner();
+        let Page { token, limit } = Page::read(request.page_size, &request.page_token)?;
+        let filter = JobFilter { state: read_state(request.state()), owner: request.owner, search: request.search_id };
+        // A status takes about 1 KiB at most, so a full page is small enough.
+        let mut jobs = self.0.jobs_where(&filter, token.map(JobId), limit + 1).await;
+        let next_page_token = write_token((jobs.len() > limit).then(|| jobs[limit - 1].id));
+        jobs.truncate(limit);
+        Ok(Response::new(v1::ListSweepsResponse {
+            sweeps: jobs.into_iter().map(Into::into).collect(),
+            next_page_token,
+        }))
     }
 
     type WatchSweepStream = Replies<v1::WatchSweepResponse>;
@@ -40,19 +90,36 @@ impl SweepService for Api {
     }
 
     async fn list_cells(&self, request: Request<v1::ListCellsRequest>) -> Reply<v1::ListCellsResponse> {
-        let v1::ListCellsRequest { sweep_id, page_size, page_token } = request.into_inner();
-        let first = if page_token.is_empty() { 0 } else { parse("page_token", &page_token)? };
-        let limit = if page_size == 0 { usize::MAX } else { page_size as usize };
-        let (cells, next) = self.0.cells(JobId(sweep_id), first, limit).await?;
-        Ok(Response::new(v1::ListCellsResponse {
-            cells: cells.into_iter().map(Into::into).collect(),
-            next_page_token: next.map(|next| next.to_string()).unwrap_or_default(),
-        }))
+        let request = request.into_inner();
+        let (Page { token, limit }, state) = (Page::read(request.page_size, &request.page_token)?, request.state());
+        let wanted = |outcome: &_| state == v1::CellState::Unspecified || state == write_cell_state(outcome);
+        let (cells, next) = self.0.cells_where(JobId(request.sweep_id), token.unwrap_or(0), limit, wanted).await?;
+        let cells = cells.into_iter().map(Into::into).collect();
+        Ok(Response::new(v1::ListCellsResponse { cells, next_page_token: write_token(next) }))
     }
 
     async fn cancel_sweep(&self, request: Request<v1::CancelSweepRequest>) -> Reply<v1::CancelSweepResponse> {
-        let status = self.0.clone().cancel(JobId(request.get_ref().sweep_id)).await?;
-        Ok(Response::new(v1::CancelSweepResponse { status: Some(status.into()) }))
+        let id = self.own_job(Caller::of(&request)?, request.get_ref().sweep_id).await?;
+        Ok(Response::new(v1::CancelSweepResponse { status: Some(self.0.clone().cancel(id).await?.into()) }))
+    }
+
+    async fn retry_sweep(&self, request: Request<v1::RetrySweepRequest>) -> Reply<v1::RetrySweepResponse> {
+        let id = self.own_job(Caller::of(&request)?, request.get_ref().sweep_id).await?;
+        Ok(Response::new(v1::RetrySweepResponse { status: Some(self.0.clone().retry(id).await?.into()) }))
+    }
+
+    async fn delete_sweep(&self, request: Request<v1::DeleteSweepRequest>) -> Reply<v1::DeleteSweepResponse> {
+        let (caller, v1::DeleteSweepRequest { sweep_id, wait, allow_missing }) =
+            (Caller::of(&request)?, request.into_inner());
+        let delete = async { Ok::<_, Status>(self.0.clone().delete(self.own_job(caller, sweep_id).await?).await?) };
+        match delete.await {
+            Err(status) if allow_missing && status.code() == Code::NotFound => {}
+            deleted => deleted?,
+        }
+        if wait {
+            self.0.freed(JobId(sweep_id)).await?;
+        }
+        Ok(Response::new(v1::DeleteSweepResponse {}))
     }
 }
 

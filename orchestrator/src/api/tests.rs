@@ -1,5 +1,7 @@
 //! The services over a real socket and store, with the test playing the worker.
 
+mod jobs;
+
 use std::{fs, io::Cursor, path::Path, time::Duration};
 
 use evgraft_core::{
@@ -34,25 +36,39 @@ struct Farm {
     records: Records,
     server: Option<JoinHandle<()>>,
     channel: Option<Connection>,
+    fleet: Option<Arc<Fleet>>,
+    url: String,
+}
+
+fn settings() -> Settings {
+    Settings::load(None, &[("cache".into(), "unused".into())]).unwrap()
 }
 
 impl Farm {
     async fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let records = Records(Arc::new(Embedded::open(folder.path()).unwrap()));
-        let mut farm = Self { folder, records, server: None, channel: None };
+        let mut farm = Self { folder, records, server: None, channel: None, fleet: None, url: String::new() };
         farm.restart().await;
         farm
     }
 
     async fn restart(&mut self) {
+        self.restart_as(Unfinished::Resume).await;
+    }
+
+    async fn client(&self) -> Client {
+        Client::connect(std::slice::from_ref(&self.url), &settings()).await.unwrap()
+    }
+
+    async fn restart_as(&mut self, unfinished: Unfinished) {
         self.server.take().inspect(JoinHandle::abort);
         let artifacts = Artifacts(Arc::new(ArtifactFolder::open(self.folder.path()).unwrap()));
         let policy = Policy { lease: Duration::from_secs(600), retries: 0, backoff: Duration::ZERO, crash_limit: 3 };
-        let fleet = Fleet::open(self.records.clone(), artifacts, policy, Unfinished::Resume).await.unwrap();
+        let fleet = Fleet::open(self.records.clone(), artifacts, policy, unfinished).await.unwrap();
         let listener = Listener::bind(([127, 0, 0, 1], 0).into(), Access::default()).unwrap();
-        let settings = Settings::load(None, &[("cache".into(), "unused".into())]).unwrap();
-        let mut servers = Servers::parse(&[listener.url()], &settings).unwrap();
+        (self.fleet, self.url) = (Some(fleet.clone()), listener.url());
+        let mut servers = Servers::parse(&[listener.url()], &settings()).unwrap();
         self.server = Some(tokio::spawn(async move { panic!("{:?}", listener.serve(Role::Leader(fleet)).await) }));
         self.channel = Some(servers.connect().await.unwrap());
     }

@@ -1,27 +1,36 @@
 //! The orchestrator's types to and from the public messages, and its errors to gRPC codes.
 
-use std::{fmt::Display, str::FromStr};
+use std::{fmt::Display, str::FromStr, time::SystemTime};
 
 use evgraft_proto::v1;
 use tonic::{Code, Status};
 
 use crate::{
     artifacts::ArtifactError,
-    fleet::{CellOutcome, CellReport, Cursor, FleetError, JobStatus},
-    schedule::JobId,
-    store::{JobState, Slice, Tally},
+    fleet::{CellOutcome, CellReport, Cursor, FleetError, JobStatus, MOST_A_PAGE},
+    schedule::{JobId, Waiting},
+    store::{JobState, Slice, StoreError, Tally},
 };
+
+/// A status travels in a header, and clients refuse large ones.
+const MOST_MESSAGE_BYTES: usize = 2000;
 
 impl From<FleetError> for Status {
     fn from(error: FleetError) -> Self {
         let code = match &error {
             FleetError::Invalid(_) => Code::InvalidArgument,
-            FleetError::UnknownJob(_) => Code::NotFound,
+            FleetError::TooLarge(_) => Code::ResourceExhausted,
+            FleetError::UnknownJob(_) | FleetError::UnknownCell { .. } => Code::NotFound,
+            FleetError::NotDone { .. } | FleetError::StillRunning(_) => Code::FailedPrecondition,
             FleetError::KeyReused(_) => Code::AlreadyExists,
             FleetError::Artifact(ArtifactError::Missing(_) | ArtifactError::Damaged(_)) => Code::FailedPrecondition,
-            FleetError::Artifact(_) | FleetError::Store(_) | FleetError::Internal(_) => Code::Internal,
+            FleetError::BadResult(_) | FleetError::Store(StoreError::Record { .. }) => Code::DataLoss,
+            // The next leader's store may well work.
+            FleetError::Store(_) => Code::Unavailable,
+            FleetError::Artifact(_) | FleetError::NotFreed { .. } | FleetError::Internal(_) => Code::Internal,
         };
-        Self::new(code, error.to_string())
+        let message = error.to_string();
+        Self::new(code, &message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)])
     }
 }
 
@@ -46,6 +55,23 @@ pub(super) fn required<T>(field: &str, value: Option<T>) -> Result<T, Status> {
     value.ok_or_else(|| Status::invalid_argument(format!("`{field}` is missing")))
 }
 
+/// Where a page starts, unless it is the first, and how many items it may have.
+pub(super) struct Page<T> {
+    pub token: Option<T>,
+    pub limit: usize,
+}
+
+impl<T: FromStr<Err: Display>> Page<T> {
+    pub fn read(size: u32, token: &str) -> Result<Self, Status> {
+        let token = if token.is_empty() { None } else { Some(parse("page_token", token)?) };
+        Ok(Self { token, limit: if size == 0 { MOST_A_PAGE } else { MOST_A_PAGE.min(size as usize) } })
+    }
+}
+
+pub(super) fn write_token(next: Option<impl ToString>) -> String {
+    next.map(|next| next.to_string()).unwrap_or_default()
+}
+
 pub(super) fn write_cursor(Cursor { epoch, seen }: Cursor) -> String {
     format!("{epoch}-{seen}")
 }
@@ -65,33 +91,84 @@ const STATES: [(JobState, v1::SweepState); 4] = [
     (JobState::Cancelled, v1::SweepState::Cancelled),
 ];
 
+pub(super) fn write_state(state: JobState) -> v1::SweepState {
+    STATES.iter().find(|pair| pair.0 == state).map(|pair| pair.1).unwrap_or_default()
+}
+
+pub(super) fn read_state(state: v1::SweepState) -> Option<JobState> {
+    STATES.iter().find(|pair| pair.1 == state).map(|pair| pair.0)
+}
+
 impl From<JobStatus> for v1::SweepStatus {
     fn from(status: JobStatus) -> Self {
-        let JobStatus { id, state, tally: Tally { cells, done, reused, failed }, work_done, work_left, workers } =
-            status;
-        let state = STATES.iter().find(|pair| pair.0 == state).map(|pair| pair.1).unwrap_or_default().into();
-        Self { sweep_id: id.0, state, cells, done, reused, failed, work_done, work_left, workers }
+        let Tally { cells, done, reused, failed } = status.tally;
+        Self {
+            sweep_id: status.id.0,
+            state: write_state(status.state).into(),
+            cells,
+            done,
+            reused,
+            failed,
+            work_done: status.work_done,
+            work_left: status.work_left,
+            workers: status.workers,
+            name: status.name,
+            owner: status.owner,
+            priority: status.priority,
+            submit_time: Some(status.submitted.into()),
+            end_time: status.ended.map(Into::into),
+            search_id: status.search,
+        }
     }
 }
 
 pub(super) fn read_status(status: Option<v1::SweepStatus>) -> Result<JobStatus, Status> {
     let status = required("status", status)?;
-    let state = required("state", STATES.iter().find(|pair| pair.1 == status.state()))?.0;
-    let v1::SweepStatus { sweep_id, cells, done, reused, failed, work_done, work_left, workers, .. } = status;
-    let tally = Tally { cells, done, reused, failed };
-    Ok(JobStatus { id: JobId(sweep_id), state, tally, work_done, work_left, workers })
+    let v1::SweepStatus { cells, done, reused, failed, .. } = status;
+    Ok(JobStatus {
+        id: JobId(status.sweep_id),
+        state: required("state", read_state(status.state()))?,
+        name: status.name,
+        owner: status.owner,
+        priority: status.priority,
+        search: status.search_id,
+        submitted: required("submit_time", status.submit_time.and_then(|time| SystemTime::try_from(time).ok()))?,
+        ended: status.end_time.and_then(|time| time.try_into().ok()),
+        tally: Tally { cells, done, reused, failed },
+        work_done: status.work_done,
+        work_left: status.work_left,
+        workers: status.workers,
+    })
+}
+
+impl From<Waiting> for v1::TaskCounts {
+    fn from(Waiting { running, no_worker, too_large, busy, dependency, backoff }: Waiting) -> Self {
+        Self { running, no_worker, too_large, busy, dependency, backoff }
+    }
+}
+
+impl From<v1::TaskCounts> for Waiting {
+    fn from(v1::TaskCounts { running, no_worker, too_large, busy, dependency, backoff }: v1::TaskCounts) -> Self {
+        Self { running, no_worker, too_large, busy, dependency, backoff }
+    }
+}
+
+pub(super) fn write_cell_state(outcome: &CellOutcome) -> v1::CellState {
+    match outcome {
+        CellOutcome::Pending => v1::CellState::Pending,
+        CellOutcome::Done { .. } => v1::CellState::Done,
+        CellOutcome::Failed { .. } => v1::CellState::Failed,
+    }
 }
 
 impl From<CellReport> for v1::Cell {
     fn from(CellReport { index, method, target, seeds, draw, outcome }: CellReport) -> Self {
-        let cell = Self { index, method, target, seeds, draw, ..Self::default() };
+        let cell =
+            Self { index, method, target, seeds, draw, state: write_cell_state(&outcome).into(), ..Self::default() };
         match outcome {
-            CellOutcome::Pending => Self { state: v1::CellState::Pending.into(), ..cell },
-            CellOutcome::Failed { cause } => {
-                Self { state: v1::CellState::Failed.into(), error: cause.to_string(), ..cell }
-            }
+            CellOutcome::Pending => cell,
+            CellOutcome::Failed { cause } => Self { error: cause.to_string(), ..cell },
             CellOutcome::Done { scores, details: Slice { artifact, bytes } } => Self {
-                state: v1::CellState::Done.into(),
                 scores: Some(scores.into()),
                 details: Some(v1::ArtifactSlice {
                     artifact_id: artifact.to_string(),

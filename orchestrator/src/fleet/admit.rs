@@ -1,120 +1,84 @@
-//! Starts and ends jobs. Submitting, resuming and repairing a job all end in `State::admit`.
+//! Plans a job and starts its tasks. Submitting, resuming, retrying and repairing a job all end in `Fleet::start`.
+//!
+//! Whatever grows with the job is done without the state's lock, or in short steps.
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 use evgraft_core::{
     id::{ArtifactId, TaskId},
     spec::Sweep,
-    stored::Stored,
 };
-use evgraft_corpus::Corpus;
 use futures::{StreamExt, TryStreamExt, stream};
-use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::task::spawn_blocking;
-
-use super::{CellOutcome, Fleet, FleetError, Job, JobStatus, Live, Product, State, Waiter, graph::Graph};
-use crate::{
-    artifacts::ArtifactError,
-    plan,
-    schedule::{Event, JobId, NewTask},
-    store::{JobRecord, JobState, Tally, TaskRecord},
+use rustc_hash::FxHashMap;
+use tokio::{
+    sync::{OwnedMutexGuard, mpsc},
+    task::spawn_blocking,
 };
 
-const MOST_SWEEP_BYTES: usize = 256 << 10;
-const MOST_NAME_BYTES: usize = 200;
-/// How many jobs that have ended keep their cells in memory.
-const CACHED_JOBS: usize = 16;
-const CONCURRENT_CHECKS: usize = 32;
+use super::{CellOutcome, Estimate, Fleet, FleetError, Live, Product, State, Waiter, graph::Graph, job::Cells};
+use crate::{
+    schedule::{Event, JobId, NewTask},
+    store::{CellFailure, TaskRecord},
+};
 
-#[derive(Clone, Debug)]
-pub struct Submission {
-    /// A [`Sweep`] as JSON.
-    pub sweep: String,
-    pub owner: String,
-    pub priority: i32,
-    /// Empty when there is none.
-    pub idempotency_key: String,
+const CONCURRENT_CHECKS: usize = 32;
+/// How many tasks are started for each taking of the lock.
+const STEP: usize = 2048;
+
+/// A job's tasks, and those of their results that are stored.
+pub(super) struct Plan {
+    graph: Graph,
+    found: FxHashMap<TaskId, TaskRecord>,
+    /// Every result that was saved since the store was asked.
+    saved_since: mpsc::UnboundedReceiver<(TaskId, TaskRecord)>,
 }
 
-type Found = FxHashMap<TaskId, TaskRecord>;
+impl Plan {
+    pub fn estimate(&self) -> Estimate {
+        self.graph.estimate(|task| self.found.contains_key(task))
+    }
+
+    /// A cell that failed stays so until it is retried, even if another job has since got its result.
+    pub fn cells(&self, failures: Vec<CellFailure>) -> Cells {
+        let mut cells = Cells::new(self.graph.cells.clone());
+        for failure in failures {
+            cells.settle(failure.cell, CellOutcome::Failed { cause: failure.cause.into() });
+        }
+        for (task, node) in &self.graph.tasks {
+            if let Some(record) = self.found.get(task) {
+                node.cells.iter().for_each(|&cell| cells.settle(cell, record.into()));
+            }
+        }
+        cells
+    }
+}
+
+pub(super) fn parse(json: &str) -> Result<Sweep, FleetError> {
+    serde_json::from_str(json).map_err(|error| FleetError::invalid(format!("this is not a valid sweep: {error}")))
+}
 
 impl Fleet {
-    pub async fn submit(self: Arc<Self>, submission: Submission) -> Result<JobStatus, FleetError> {
-        // On a task of its own, so that a client that hangs up cannot leave a job stored but not started.
-        tokio::spawn(async move { self.check_and_start(submission).await }).await?
+    /// Waits until nothing else is loading, starting, ending or deleting the job.
+    pub(super) async fn turn(&self, id: JobId) -> Result<OwnedMutexGuard<()>, FleetError> {
+        let turn = self.state.lock().await.job(id)?.turn.clone();
+        Ok(turn.lock_owned().await)
     }
 
-    async fn check_and_start(&self, submission: Submission) -> Result<JobStatus, FleetError> {
-        let Submission { sweep, owner, priority, idempotency_key } = submission;
-        for (field, text, most) in [
-            ("the sweep", &sweep, MOST_SWEEP_BYTES),
-            ("the owner", &owner, MOST_NAME_BYTES),
-            ("the idempotency key", &idempotency_key, MOST_NAME_BYTES),
-        ] {
-            if text.len() > most {
-                return Err(FleetError::Invalid(format!("{field} has {} bytes, and the limit is {most}", text.len())));
-            }
-        }
-        let sweep = parse(&sweep)?;
-        let json = serde_json::to_string(&sweep).map_err(invalid)?;
-        let graph = self.check(sweep).await?;
-
-        let mut state = self.state.lock().await;
-        if let Some(&id) = state.submitted.get(&(owner.clone(), idempotency_key.clone())) {
-            return if state.job(id)?.record.sweep == json { state.status(id) } else { Err(FleetError::KeyReused(id)) };
-        }
-        let found = self.find_results(&graph).await?;
-        let reused = graph.tasks.iter().filter(|(id, _)| found.contains_key(id)).map(|(_, node)| node.cells.len());
-        let tally = Tally { cells: graph.cells.len() as u32, reused: reused.sum::<usize>() as u32, ..Tally::default() };
-        state.last_job.0 += 1;
-        let id = state.last_job.0;
-        let record = JobRecord { id, sweep: json, owner, priority, idempotency_key, state: JobState::Running, tally };
-        self.records.add_job(&record).await?;
-        tracing::info!(cells = tally.cells, reused = tally.reused, "sweep {id} submitted");
-        let id = state.insert_job(record);
-        state.job(id)?.set_cells(graph.cells.clone());
-        state.admit(id, graph, &found)?;
-        state.status(id)
+    pub(super) async fn sweep(&self, id: JobId) -> Result<Sweep, FleetError> {
+        let json = self.state.lock().await.job(id)?.record.sweep.clone();
+        parse(&json)
     }
 
-    /// Makes the client's checks again, since anything may call the API.
-    async fn check(&self, sweep: Sweep) -> Result<Graph, FleetError> {
-        for id in sweep.artifacts() {
-            if !self.artifacts.has(id).await? {
-                return Err(ArtifactError::Missing(id).into());
-            }
-        }
-        let train = self.artifacts.read_bytes(sweep.train()).await?;
-        let scored = self.artifacts.read_bytes(sweep.scored()).await?;
-        spawn_blocking(move || {
-            let split = sweep.experiment().score_on;
-            let (train, scored) = (corpus(&train, "training")?, corpus(&scored, &split.to_string())?);
-            plan::check(sweep.experiment(), &train, &scored).map_err(invalid)?;
-            Graph::of(&sweep)
-        })
-        .await?
-    }
-
-    /// Works out from the store where a job stands, and if it is running, starts the tasks that it still needs.
-    pub(super) async fn replan(&self, state: &mut State, id: JobId) -> Result<(), FleetError> {
-        let sweep = parse(&state.job(id)?.record.sweep)?;
+    /// A result whose artifact is gone does not count, and so is computed again.
+    pub(super) async fn plan(&self, sweep: Sweep) -> Result<Plan, FleetError> {
         let graph = spawn_blocking(move || Graph::of(&sweep)).await??;
-        let (found, failures) = (self.find_results(&graph).await?, self.records.failures(id).await?);
-        let job = state.job(id)?;
-        if job.cells.is_none() {
-            job.set_cells(graph.cells.clone());
-        }
-        for failure in failures {
-            job.settle(failure.cell, CellOutcome::Failed { cause: failure.cause.into() });
-        }
-        state.admit(id, graph, &found)
-    }
+        let (journal, saved_since) = mpsc::unbounded_channel();
+        self.state.lock().await.journals.push(journal);
 
-    /// The stored results of a graph's tasks. One whose artifact is gone does not count, and so is computed again.
-    async fn find_results(&self, graph: &Graph) -> Result<Found, FleetError> {
         let ids: Vec<TaskId> = graph.tasks.keys().copied().collect();
         let records = self.records.results(&ids).await?;
-        let mut found: Found = ids.into_iter().zip(records).filter_map(|(id, record)| Some((id, record?))).collect();
+        let mut found: FxHashMap<TaskId, TaskRecord> =
+            ids.into_iter().zip(records).filter_map(|(id, record)| Some((id, record?))).collect();
         let artifacts: HashSet<ArtifactId> = found.values().map(|record| record.output.artifact).collect();
         let gone: HashSet<ArtifactId> = stream::iter(artifacts)
             .map(|id| async move { self.artifacts.has(id).await.map(|stored| (!stored).then_some(id)) })
@@ -123,116 +87,93 @@ impl Fleet {
             .try_collect()
             .await?;
         found.retain(|_, record| !gone.contains(&record.output.artifact));
-        Ok(found)
+        Ok(Plan { graph, found, saved_since })
     }
 
-    pub async fn cancel(self: Arc<Self>, id: JobId) -> Result<JobStatus, FleetError> {
-        let cancel = async move {
+    /// Plans a job from the store, and puts its cells into memory if they are not there. The caller has its turn.
+    pub(super) async fn load(&self, id: JobId) -> Result<Plan, FleetError> {
+        let plan = self.plan(self.sweep(id).await?).await?;
+        if self.state.lock().await.job(id)?.cells.is_none() {
+            let cells = plan.cells(self.records.failures(id).await?);
             let mut state = self.state.lock().await;
-            self.end(&mut state, id, JobState::Cancelled).await?;
-            state.status(id)
-        };
-        tokio::spawn(cancel).await?
+            state.job(id)?.set_cells(cells);
+            state.cache(id);
+        }
+        Ok(plan)
     }
 
-    /// Does nothing to a job that has already ended.
-    pub(super) async fn end(&self, state: &mut State, id: JobId, ending: JobState) -> Result<(), FleetError> {
-        let job = state.job(id)?;
-        if !job.is_running() {
-            return Ok(());
+    /// Starts or joins the tasks that the job's pending cells need. The caller has its turn.
+    pub(super) async fn start(&self, id: JobId, mut plan: Plan) -> Result<(), FleetError> {
+        for first in (0..plan.graph.tasks.len()).step_by(STEP) {
+            let mut state = self.state.lock().await;
+            while let Ok((task, record)) = plan.saved_since.try_recv() {
+                plan.found.insert(task, record);
+            }
+            state.start_step(id, &plan, first)?;
+            drop(state);
+            tokio::task::yield_now().await;
         }
-        let record = JobRecord { state: ending, ..job.record.clone() };
-        self.records.update_job(&record).await?;
-        tracing::info!(done = record.tally.done, failed = record.tally.failed, "sweep {id} ended: {ending:?}");
-        (job.record, job.live_tasks, job.work_left) = (record, 0, 0);
-        job.changed.send_replace(());
-        state.tell(Event::JobClosed(id));
-        state.cache(id);
+        self.state.lock().await.idle_jobs.send(id).ok();
         Ok(())
     }
 }
 
 impl State {
-    pub(super) fn insert_job(&mut self, record: JobRecord) -> JobId {
-        let id = JobId(record.id);
-        if !record.idempotency_key.is_empty() {
-            self.submitted.insert((record.owner.clone(), record.idempotency_key.clone()), id);
-        }
-        self.jobs.insert(id, Job::new(record));
-        id
-    }
-
-    /// Settles the job's pending cells that have results, and starts or joins the tasks that the others need.
-    fn admit(&mut self, id: JobId, graph: Graph, found: &Found) -> Result<(), FleetError> {
-        let job = self.jobs.get_mut(&id).ok_or(FleetError::UnknownJob(id))?;
-        let mut needed = FxHashSet::default();
-        for (task, node) in graph.tasks.iter().rev() {
-            let wanted = needed.remove(task) || node.cells.iter().any(|&cell| job.is_pending(cell));
-            // A running job joins a live task even if it has an older result, since live dependants wait for it.
-            match found.get(task).filter(|_| !(job.is_running() && self.live.contains_key(task))) {
-                Some(record) => node.cells.iter().for_each(|&cell| job.settle(cell, record.into())),
-                None if wanted => needed.extend(node.dependencies.iter().chain([task]).copied()),
-                None => {}
-            }
-        }
-        if !job.is_running() {
-            self.cache(id);
-            return Ok(());
-        }
-
+    fn start_step(&mut self, id: JobId, plan: &Plan, first: usize) -> Result<(), FleetError> {
         let mut tasks = Vec::new();
-        for (task, node) in graph.tasks.into_iter().filter(|(task, _)| needed.contains(task)) {
-            let product = |dependency: &TaskId| match (self.live.get(dependency), found.get(dependency)) {
-                (Some(live), _) => live.product.clone(),
-                (None, record) => Product::new(record.map(|record| record.output.artifact.into()).unwrap_or_default()),
-            };
-            let dependencies = node.dependencies.iter().map(|dependency| (*dependency, product(dependency))).collect();
-            let live = self.live.entry(task).or_insert_with(|| Live {
-                encoded: node.encoded,
-                dependencies,
-                product: Product::default(),
-                is_cell: !node.cells.is_empty(),
-                cost: node.cost,
-                saving: false,
-                waiters: Vec::with_capacity(1),
-            });
-            live.waiters.push(Waiter { job: id, cells: node.cells });
-            job.live_tasks += 1;
-            job.work_left += u64::from(node.cost);
-            if !live.saving {
-                tasks.push(NewTask { id: task, class: node.class, dependencies: node.dependencies });
+        for (task, node) in &plan.graph.tasks[first..plan.graph.tasks.len().min(first + STEP)] {
+            let job = self.job(id)?;
+            if !node.cells.iter().any(|&cell| job.is_pending(cell)) {
+                continue;
+            }
+            match plan.found.get(task) {
+                Some(record) => node.cells.iter().for_each(|&cell| job.settle(cell, record.into())),
+                None => drop(self.require(id, plan, *task, &mut tasks)?),
             }
         }
+        let job = self.job(id)?;
         job.changed.send_replace(());
         let share = job.share();
         self.tell(Event::TasksAdded { job: id, share, tasks });
-        self.idle_jobs.push(id);
-        self.chores.notify_one();
         Ok(())
     }
 
-    fn cache(&mut self, id: JobId) {
-        self.cached.retain(|&other| other != id);
-        self.cached.push_back(id);
-        if self.cached.len() > CACHED_JOBS
-            && let Some(job) = self.cached.pop_front().and_then(|oldest| self.jobs.get_mut(&oldest))
-        {
-            job.cells = None;
+    /// Makes the job wait for a task and its dependencies, and adds to `tasks` those that the scheduler must hear of.
+    fn require(
+        &mut self,
+        id: JobId,
+        plan: &Plan,
+        task: TaskId,
+        tasks: &mut Vec<NewTask>,
+    ) -> Result<Product, FleetError> {
+        let (node, round) = (&plan.graph.tasks[&task], self.job(id)?.round);
+        // A live task is joined even if it has an older result, since its live dependants wait for it.
+        match (self.live.get(&task), plan.found.get(&task)) {
+            (Some(live), _) if live.waiters.iter().any(|waiter| (waiter.job, waiter.round) == (id, round)) => {
+                return Ok(live.product.clone());
+            }
+            (None, Some(record)) => return Ok(Product::new(record.output.artifact.into())),
+            _ => {}
         }
+        let require = |&dependency: &TaskId| Ok((dependency, self.require(id, plan, dependency, tasks)?));
+        let dependencies = node.dependencies.iter().map(require).collect::<Result<_, FleetError>>()?;
+
+        let job = self.job(id)?;
+        job.live_tasks += 1;
+        job.work_left += u64::from(node.cost);
+        let live = self.live.entry(task).or_insert_with(|| Live {
+            encoded: node.encoded.clone(),
+            dependencies,
+            product: Product::default(),
+            is_cell: !node.cells.is_empty(),
+            cost: node.cost,
+            saving: false,
+            waiters: Vec::with_capacity(1),
+        });
+        live.waiters.push(Waiter { job: id, round, cells: node.cells.clone() });
+        if !live.saving {
+            tasks.push(NewTask { id: task, class: node.class.clone(), dependencies: node.dependencies.clone() });
+        }
+        Ok(live.product.clone())
     }
-}
-
-fn invalid(cause: impl ToString) -> FleetError {
-    FleetError::Invalid(cause.to_string())
-}
-
-fn parse(json: &str) -> Result<Sweep, FleetError> {
-    serde_json::from_str(json).map_err(|error| invalid(format!("this is not a valid sweep: {error}")))
-}
-
-fn corpus(bytes: &[u8], role: &str) -> Result<Corpus, FleetError> {
-    let refuse = |cause: String| invalid(format!("the {role} set is not a valid corpus: {cause}"));
-    let corpus = Corpus::from_bytes(bytes).map_err(|error| refuse(error.to_string()))?;
-    corpus.check().map_err(|error| refuse(error.to_string()))?;
-    Ok(corpus)
 }

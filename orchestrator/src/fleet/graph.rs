@@ -12,7 +12,7 @@ use evgraft_core::{
 use evgraft_proto::FULL_MESSAGE_BYTES;
 use indexmap::IndexMap;
 
-use super::{FleetError, job::CellName};
+use super::{Estimate, FleetError, job::CellName};
 use crate::{
     plan,
     schedule::{Amount, Class, Needs},
@@ -50,10 +50,35 @@ impl Graph {
             graph.cells.push(CellName { method: cell.method.name(), target, seeds: cell.seeds, draw: cell.draw });
             if graph.bytes > MOST_TASK_BYTES {
                 let cause = "this sweep's tasks take more than 2 GiB to describe: use fewer cells or fewer labels";
-                return Err(FleetError::Invalid(cause.into()));
+                return Err(FleetError::TooLarge(cause.into()));
             }
         }
         Ok(graph)
+    }
+
+    /// The ids alone, some of them more than once.
+    pub fn task_ids(sweep: &Sweep) -> impl Iterator<Item = TaskId> {
+        plan::cells(sweep).flat_map(|cell| {
+            let mut tasks = vec![cell.task];
+            std::iter::from_fn(move || {
+                let task = tasks.pop()?;
+                tasks.extend(task.dependencies());
+                Some(task.id())
+            })
+        })
+    }
+
+    pub fn estimate(&self, is_stored: impl Fn(&TaskId) -> bool) -> Estimate {
+        let (mut needed, mut stored_cells, mut tasks_to_run) = (HashSet::new(), 0, 0);
+        for (task, node) in self.tasks.iter().rev() {
+            if is_stored(task) {
+                stored_cells += node.cells.len() as u32;
+            } else if !node.cells.is_empty() || needed.contains(task) {
+                tasks_to_run += 1;
+                needed.extend(node.dependencies.iter().copied());
+            }
+        }
+        Estimate { cells: self.cells.len() as u32, stored_cells, tasks: self.tasks.len() as u32, tasks_to_run }
     }
 
     fn add(&mut self, task: &Task) -> TaskId {

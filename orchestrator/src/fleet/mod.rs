@@ -1,13 +1,19 @@
 //! The running orchestrator: it feeds the scheduler, carries out its effects, and keeps the store in step.
 //!
 //! All state is behind one lock. A task is either in `State::live` or its result is durable, so whoever holds the lock
-//! sees every task in exactly one of the two places.
+//! sees every task in exactly one of the two places. The lock is never held while the store is read or written.
 
 mod admit;
+mod claims;
+mod collect;
+mod corpora;
+mod export;
 mod graph;
 mod job;
+mod lifecycle;
 mod queries;
 mod save;
+mod submit;
 mod workers;
 
 use std::{
@@ -17,22 +23,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use admit::Submission;
 use bytes::Bytes;
+use claims::Claims;
+use collect::Collector;
 use evgraft_core::id::{ArtifactId, TaskId};
+pub use export::Prediction;
 use job::Job;
 pub use job::{CellOutcome, CellReport, JobStatus};
-pub use queries::{Changes, Cursor};
+pub use queries::{Changes, Cursor, JobFilter, MOST_A_PAGE};
 use rustc_hash::FxHashMap;
 use save::Unsaved;
-use tokio::sync::{Mutex, Notify};
+pub use submit::{Estimate, Submission};
+use tokio::sync::{Mutex, Notify, mpsc};
 use workers::Session;
 pub use workers::{AssignedTask, Greeting, Order, Output, Payload, TaskReport, WorkerStatus};
 
 use crate::{
     artifacts::{ArtifactError, Artifacts},
     schedule::{Event, JobId, Policy, Scheduler, WorkerId},
-    store::{JobState, Records, StoreError},
+    store::{JobState, Records, StoreError, TaskRecord},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -41,8 +50,20 @@ const TICK: Duration = Duration::from_millis(100);
 pub enum FleetError {
     #[error("{0}")]
     Invalid(String),
+    #[error("{0}")]
+    TooLarge(String),
     #[error("there is no sweep {0}")]
     UnknownJob(JobId),
+    #[error("sweep {id} has no cell {cell}")]
+    UnknownCell { id: JobId, cell: u32 },
+    #[error("cell {cell} of sweep {id} has no result")]
+    NotDone { id: JobId, cell: u32 },
+    #[error("sweep {0} is still running: cancel it first")]
+    StillRunning(JobId),
+    #[error("sweep {id} is deleted, but its results are not freed yet: {cause}")]
+    NotFreed { id: JobId, cause: String },
+    #[error("a stored result cannot be read: {0}")]
+    BadResult(String),
     #[error("this idempotency key was used for sweep {0}, which is another sweep")]
     KeyReused(JobId),
     #[error(transparent)]
@@ -53,10 +74,17 @@ pub enum FleetError {
     Internal(#[from] tokio::task::JoinError),
 }
 
+impl FleetError {
+    fn invalid(cause: impl ToString) -> Self {
+        Self::Invalid(cause.to_string())
+    }
+}
+
 /// What to do with the jobs that were running when the last orchestrator stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfinished {
     Resume,
+    /// For the orchestrator of one local command. It cancels the jobs of earlier commands, and starts no others.
     Cancel,
 }
 
@@ -65,15 +93,24 @@ pub struct Fleet {
     records: Records,
     artifacts: Artifacts,
     policy: Policy,
-    /// Wakes [`Fleet::run`] when there is something to save or a job to conclude.
+    /// Wakes [`Fleet::run`] when there is something to save.
     chores: Arc<Notify>,
+    unfinished: Unfinished,
+    /// Held while a new job is stored.
+    last_job: Mutex<JobId>,
+    idle_jobs: Mutex<mpsc::UnboundedReceiver<JobId>>,
+    saving_turn: Mutex<()>,
+    /// These two bound the corpora in memory: those of one check, import or query, and those of one report.
+    corpus_turn: Mutex<()>,
+    export_turn: Mutex<()>,
+    claims: Mutex<Claims>,
+    collector: Collector,
 }
 
 struct State {
     scheduler: Scheduler,
     clock: Clock,
     jobs: BTreeMap<JobId, Job>,
-    last_job: JobId,
     /// By owner and idempotency key.
     submitted: HashMap<(String, String), JobId>,
     /// Jobs that have ended and whose cells are in memory, oldest first.
@@ -83,7 +120,9 @@ struct State {
     last_worker: WorkerId,
     unsaved: Unsaved,
     /// Jobs that may have no task left.
-    idle_jobs: Vec<JobId>,
+    idle_jobs: mpsc::UnboundedSender<JobId>,
+    /// Tell the plans under way of each result that is saved.
+    journals: Vec<mpsc::UnboundedSender<(TaskId, TaskRecord)>>,
     chores: Arc<Notify>,
 }
 
@@ -105,6 +144,7 @@ struct Live {
 /// A job that needs a task, and the cells of that job that the task is.
 struct Waiter {
     job: JobId,
+    round: u32,
     cells: Vec<u32>,
 }
 
@@ -131,40 +171,45 @@ impl Fleet {
         unfinished: Unfinished,
     ) -> Result<Arc<Self>, FleetError> {
         let chores = Arc::new(Notify::new());
+        let last_job = records.last_job().await?;
+        let (idle_sender, idle_jobs) = mpsc::unbounded_channel();
         let state = Mutex::new(State {
             scheduler: Scheduler::new(policy),
             clock: Clock { now: Duration::ZERO, read_at: Instant::now() },
             jobs: BTreeMap::new(),
-            last_job: records.last_job().await?,
             submitted: HashMap::new(),
             cached: VecDeque::new(),
             live: FxHashMap::default(),
             sessions: FxHashMap::default(),
             last_worker: WorkerId(0),
             unsaved: Unsaved::default(),
-            idle_jobs: Vec::new(),
+            idle_jobs: idle_sender,
+            journals: Vec::new(),
             chores: chores.clone(),
         });
-        let fleet = Self { state, records, artifacts, policy, chores };
-        let mut state = fleet.state.lock().await;
+        let fleet = Self {
+            collector: Collector::new(records.deleted_jobs().await?),
+            state,
+            records,
+            artifacts,
+            policy,
+            chores,
+            unfinished,
+            last_job: Mutex::new(last_job),
+            idle_jobs: Mutex::new(idle_jobs),
+            saving_turn: Mutex::default(),
+            corpus_turn: Mutex::default(),
+            export_turn: Mutex::default(),
+            claims: Mutex::default(),
+        };
         for record in fleet.records.jobs().await? {
-            let running = record.state == JobState::Running;
-            let id = state.insert_job(record);
-            match unfinished {
-                _ if !running => {}
-                Unfinished::Cancel => fleet.end(&mut state, id, JobState::Cancelled).await?,
-                Unfinished::Resume => match fleet.replan(&mut state, id).await {
-                    Ok(()) => tracing::info!("resuming sweep {id}"),
-                    Err(FleetError::Invalid(cause)) => {
-                        tracing::error!("sweep {id} cannot be resumed: {cause}");
-                        fleet.end(&mut state, id, JobState::Failed).await?;
-                    }
-                    Err(error) => return Err(error),
-                },
+            let (id, running, local) = (JobId(record.id), record.state == JobState::Running, record.local);
+            fleet.state.lock().await.insert_job(record);
+            if running {
+                fleet.resume(id, local).await?;
             }
         }
-        state.tell(Event::TookOver);
-        drop(state);
+        fleet.state.lock().await.tell(Event::TookOver);
         Ok(Arc::new(fleet))
     }
 
@@ -180,6 +225,8 @@ impl Fleet {
         tokio::select! {
             never = keep_time => never,
             failed = self.do_chores() => failed,
+            failed = self.conclude_idle_jobs() => failed,
+            failed = self.collect_garbage() => failed,
         }
     }
 

@@ -2,12 +2,12 @@
 
 use std::{convert::Infallible, mem, sync::Arc};
 
-use evgraft_core::id::TaskId;
+use evgraft_core::id::{ArtifactId, TaskId};
 
 use super::{CellOutcome, Fleet, FleetError, Output, Payload, State, Waiter};
 use crate::{
-    schedule::{Failure, Fault, JobId},
-    store::{CellFailure, JobState, Slice, Tally, TaskRecord},
+    schedule::{Failure, Fault},
+    store::{CellFailure, Slice, TaskRecord},
 };
 
 #[derive(Default)]
@@ -27,28 +27,43 @@ impl Fleet {
     pub(super) async fn do_chores(&self) -> Result<Infallible, FleetError> {
         loop {
             self.chores.notified().await;
-            let Unsaved { results, failures } = mem::take(&mut self.state.lock().await.unsaved);
-            let results = self.pack(results).await?;
-            self.records.save(&results, &failures.iter().flat_map(FailedTask::records).collect::<Vec<_>>()).await?;
-
-            let mut state = self.state.lock().await;
-            for (task, record) in results {
-                if let Some(live) = state.live.remove(&task) {
-                    tracing::debug!(?task, "saved {}", if live.is_cell { "cell" } else { "output" });
-                    state.publish(live.waiters, live.cost, &(&record).into());
-                }
-            }
-            for FailedTask { cost, waiters, cause } in failures {
-                state.publish(waiters, cost, &CellOutcome::Failed { cause });
-            }
-            for job in mem::take(&mut state.idle_jobs) {
-                self.conclude(&mut state, job).await?;
-            }
+            self.save_batch().await?;
         }
     }
 
-    /// Writes the batch's small outputs as one artifact, which costs one sync in place of one each.
-    async fn pack(&self, results: Vec<(TaskId, Output)>) -> Result<Vec<(TaskId, TaskRecord)>, FleetError> {
+    /// When it returns, whatever had ended before the call is durable.
+    pub(super) async fn save_batch(&self) -> Result<(), FleetError> {
+        let _turn = self.saving_turn.lock().await;
+        let Unsaved { results, failures } = mem::take(&mut self.state.lock().await.unsaved);
+        let (results, claimed) = self.pack(results).await?;
+        self.records.save(&results, &failures.iter().flat_map(FailedTask::records).collect::<Vec<_>>()).await?;
+
+        let mut state = self.state.lock().await;
+        state.journals.retain(|journal| !journal.is_closed());
+        for (task, record) in results {
+            for journal in &state.journals {
+                journal.send((task, record.clone())).ok();
+            }
+            if let Some(live) = state.live.remove(&task) {
+                tracing::debug!(?task, "saved {}", if live.is_cell { "cell" } else { "output" });
+                state.publish(live.waiters, live.cost, &(&record).into());
+            }
+        }
+        for FailedTask { cost, waiters, cause } in failures {
+            state.publish(waiters, cost, &CellOutcome::Failed { cause });
+        }
+        drop(state);
+        let mut claims = self.claims.lock().await;
+        claimed.into_iter().for_each(|artifact| claims.release(artifact));
+        Ok(())
+    }
+
+    /// Writes the batch's small outputs as one artifact, which costs one sync in place of one each. Returns the
+    /// records, and the artifacts that are claimed until those are stored.
+    async fn pack(
+        &self,
+        results: Vec<(TaskId, Output)>,
+    ) -> Result<(Vec<(TaskId, TaskRecord)>, Vec<ArtifactId>), FleetError> {
         let (mut records, mut packed, mut pack) = (Vec::with_capacity(results.len()), Vec::new(), Vec::new());
         for (task, Output { payload, scores }) in results {
             match payload {
@@ -62,33 +77,20 @@ impl Fleet {
                 }
             }
         }
+        let mut claimed: Vec<_> = records.iter().map(|(_, record)| record.output.artifact).collect();
         if !packed.is_empty() {
-            let artifact = self.artifacts.write_bytes(pack.into()).await?;
+            let artifact = self.upload_bytes(pack.into()).await?;
+            claimed.push(artifact);
             let record = |(task, scores, bytes)| (task, TaskRecord { output: Slice { artifact, bytes }, scores });
             records.extend(packed.into_iter().map(record));
         }
-        Ok(records)
-    }
-
-    /// Ends a job that has no task left, or plans it again if cells are pending for want of a lost input.
-    async fn conclude(&self, state: &mut State, id: JobId) -> Result<(), FleetError> {
-        let job = state.job(id)?;
-        if !job.is_running() || job.live_tasks > 0 {
-            return Ok(());
-        }
-        let Tally { cells, done, failed, .. } = job.record.tally;
-        if done + failed < cells && job.repairs_left > 0 {
-            tracing::warn!("sweep {id} lost an input, and is planned again");
-            job.repairs_left -= 1;
-            return self.replan(state, id).await;
-        }
-        self.end(state, id, if done == cells { JobState::Succeeded } else { JobState::Failed }).await
+        Ok((records, claimed))
     }
 }
 
 impl FailedTask {
     fn records(&self) -> impl Iterator<Item = CellFailure> {
-        self.waiters.iter().flat_map(|Waiter { job, cells }| {
+        self.waiters.iter().flat_map(|Waiter { job, cells, .. }| {
             cells.iter().map(|&cell| CellFailure { job: job.0, cell, cause: self.cause.to_string() })
         })
     }
@@ -110,7 +112,7 @@ impl State {
         tracing::info!(?task, "task failed: {}", failure.message);
         let mut waiters = live.waiters;
         waiters.retain_mut(|waiter| {
-            let Some(job) = self.jobs.get(&waiter.job).filter(|job| job.is_running()) else { return false };
+            let Some(job) = self.jobs.get(&waiter.job).filter(|job| job.round == waiter.round) else { return false };
             let repairable = failure.fault == Fault::InputLost && job.repairs_left > 0;
             waiter.cells.retain(|&cell| !repairable && job.is_pending(cell));
             true
@@ -120,14 +122,14 @@ impl State {
     }
 
     fn publish(&mut self, waiters: Vec<Waiter>, cost: u32, outcome: &CellOutcome) {
-        for Waiter { job: id, cells } in waiters {
-            let Some(job) = self.jobs.get_mut(&id).filter(|job| job.is_running()) else { continue };
+        for Waiter { job: id, round, cells } in waiters {
+            let Some(job) = self.jobs.get_mut(&id).filter(|job| job.round == round) else { continue };
             cells.into_iter().for_each(|cell| job.settle(cell, outcome.clone()));
             job.work_done += u64::from(cost);
             job.work_left = job.work_left.saturating_sub(cost.into());
             job.live_tasks = job.live_tasks.saturating_sub(1);
             if job.live_tasks == 0 {
-                self.idle_jobs.push(id);
+                self.idle_jobs.send(id).ok();
             }
             job.changed.send_replace(());
         }

@@ -57,17 +57,23 @@ struct Training<'a> {
 impl Results<'_> {
     /// Writes `results.csv`, `report.html`, and under `cells/` the files of each cell that has its details.
     pub fn write(&self, dir: &Path) -> Result<(), ReportError> {
-        let html = self.html()?;
+        self.write_without_cells(dir)?;
         let cells = dir.join("cells");
         fs::create_dir_all(&cells).map_err(unwritable(&cells))?;
-        replace(dir, "results.csv", |file| file.write_all(&self.board.csv()))?;
-        replace(dir, "report.html", |file| file.write_all(html.as_bytes()))?;
         self.write_cells(&cells)
     }
 
-    /// In this order, an interruption leaves files missing, but none stale and none unlisted.
+    /// Writes `results.csv` and `report.html`, and removes the cells' files of an earlier run.
+    pub fn write_without_cells(&self, dir: &Path) -> Result<(), ReportError> {
+        let html = self.html()?;
+        fs::create_dir_all(dir).map_err(unwritable(dir))?;
+        replace(dir, "results.csv", |file| file.write_all(&self.board.csv()))?;
+        replace(dir, "report.html", |file| file.write_all(html.as_bytes()))?;
+        remove_listed(&dir.join("cells"))
+    }
+
+    /// The list goes first, so that an interruption leaves files missing, but none unlisted.
     fn write_cells(&self, dir: &Path) -> Result<(), ReportError> {
-        remove_listed(dir)?;
         let (experiment, targets) = (self.board.experiment(), file_names(&self.board.targets));
         let stem = |Place { method, target, size, draw }| {
             format!("{}_{}_seeds-{}_draw-{draw}", experiment.methods[method], targets[target], experiment.seeds[size])

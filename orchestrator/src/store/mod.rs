@@ -10,7 +10,7 @@ use std::path::PathBuf;
 pub use embedded::Embedded;
 use evgraft_core::stored::StoredError;
 use futures::future::BoxFuture;
-pub use records::{CellFailure, JobRecord, JobState, Records, Slice, Tally, TaskRecord};
+pub use records::{CellFailure, JobRecord, JobState, Origin, Records, Slice, Tally, TaskRecord};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -30,6 +30,7 @@ const KEYS: &[&str] = &[
     "cache_mib",
     "task_limit_seconds",
     "drain_seconds",
+    "server",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +40,8 @@ pub struct Settings {
     /// Where parsed vectors and fetched artifacts are kept.
     pub cache: PathBuf,
     pub security: Security,
+    /// The orchestrators' addresses, for a command that has no `--server`.
+    pub server: Vec<String>,
     /// A worker is dropped after this long without a message.
     pub lease: Duration,
     /// How often a task is run again after faults of the machine or the network.
@@ -98,6 +101,7 @@ impl Settings {
         // EVGRAFT_CONFIG names the file itself.
         values.0.remove("config");
         let security = values.take_security(file)?;
+        let server = values.addresses("server")?;
         if let Some((key, value)) = values.0.iter().find(|(key, _)| !KEYS.contains(&key.as_str())) {
             return Err(SettingsError::Unknown { key: key.clone(), origin: origin(value) });
         }
@@ -106,6 +110,7 @@ impl Settings {
             log: values.text("log")?,
             cache: cache.ok_or(SettingsError::NoCache)?,
             security,
+            server,
             lease: Duration::from_secs_f64(values.number("lease_seconds", 1.0..=86_400.0)?.unwrap_or(30.0)),
             retries: values.number("retries", 0..=100)?.unwrap_or(3),
             backoff: Duration::from_secs_f64(values.number("backoff_seconds", 0.0..=60.0)?.unwrap_or(1.0)),
@@ -149,6 +154,16 @@ impl Values {
         let in_file = self.0.get(key).and_then(Value::origin).is_some_and(|origin| origin != ENVIRONMENT);
         let base = file.filter(|_| in_file).and_then(Path::parent).unwrap_or(Path::new(""));
         Ok(self.text(key)?.filter(|path| !path.is_empty()).map(|path| base.join(path)))
+    }
+
+    /// A list in the file, or text with commas anywhere.
+    fn addresses(&self, key: &'static str) -> Result<Vec<String>, SettingsError> {
+        let items = match self.0.get(key).and_then(|value| value.clone().into_array().ok()) {
+            Some(items) => items.iter().map(Value::to_string).collect(),
+            None => Vec::from_iter(self.text(key)?),
+        };
+        let addresses = items.iter().flat_map(|item: &String| item.split(',')).map(str::trim);
+        Ok(addresses.filter(|address| !address.is_empty()).map(String::from).collect())
     }
 
     fn text(&self, key: &'static str) -> Result<Option<String>, SettingsError> {
