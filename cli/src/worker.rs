@@ -3,6 +3,7 @@
 use std::num::NonZeroU16;
 
 use evgraft_agent::Device;
+pub use evgraft_agent::cores;
 use evgraft_core::settings::Settings;
 use evgraft_proto::Servers;
 use tokio::runtime::Builder;
@@ -21,16 +22,12 @@ pub struct Arguments {
     /// `cpu` or `cuda:N`
     #[arg(long, default_value = "cpu")]
     device: Device,
-    /// How many tasks run at once, each on one core [default: the number of cores]
+    /// How many tasks run at once, each on one core [default: one for each core that has 1 GiB of memory]
     #[arg(long, value_name = "N")]
     slots: Option<NonZeroU16>,
     /// The worker's name in `evgraft workers` and in the orchestrator's log [default: its process id]
     #[arg(long)]
     name: Option<String>,
-}
-
-pub fn cores() -> NonZeroU16 {
-    std::thread::available_parallelism().map_or(NonZeroU16::MIN, |cores| cores.try_into().unwrap_or(NonZeroU16::MAX))
 }
 
 /// Call it before any thread is started.

@@ -22,6 +22,7 @@ pub use device::{Device, DeviceError};
 use evgraft_core::{settings::Settings, task::TASK_VERSIONS};
 use evgraft_proto::{PROTOCOL_VERSION, Servers, v1};
 use ledger::Ledger;
+pub use machine::cores;
 use session::Sessions;
 use slots::Slots;
 use tokio::{sync::Notify, task::JoinError, time::sleep};

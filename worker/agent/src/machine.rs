@@ -1,10 +1,19 @@
 //! What this machine has to offer.
 
+use std::num::NonZeroU16;
+
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// What the largest task counts as. A smaller machine still offers this much: better to try a task than to leave it
 /// waiting for ever.
 const LEAST_MEMORY_MIB: u32 = 1024;
+
+/// The cores that this machine has the memory to keep busy.
+pub fn cores() -> NonZeroU16 {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let cores = cores.min((memory_mib() / LEAST_MEMORY_MIB) as usize);
+    cores.try_into().map_or(NonZeroU16::MAX, |cores| NonZeroU16::new(cores).unwrap_or(NonZeroU16::MIN))
+}
 
 pub fn name() -> String {
     System::host_name().unwrap_or_default()
