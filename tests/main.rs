@@ -1,5 +1,6 @@
 //! End-to-end tests that drive the real binary. They are one target, so that it is linked once.
 
+mod cluster;
 mod faults;
 mod jobs;
 mod process;

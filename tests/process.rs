@@ -60,6 +60,11 @@ impl Running {
         panic!("the log never said `{text}`:\n{}", self.log)
     }
 
+    /// Passes over what has been logged so far.
+    pub fn catch_up(&mut self) {
+        self.log.extend(self.lines.try_iter().map(|line| line + "\n"));
+    }
+
     /// The address that `serve` prints.
     pub fn url(&mut self) -> String {
         let mut url = String::new();

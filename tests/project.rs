@@ -86,12 +86,16 @@ impl Project {
         paths.filter(|path| path.is_file()).collect()
     }
 
-    /// Starts evgraft in this folder, with its own cache and a full log.
-    pub fn start(&self, arguments: &str) -> Running {
+    /// evgraft in this folder, with its own cache and a full log.
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_evgraft"));
         command.args(arguments.split(' ')).current_dir(self.0.path());
         command.env_clear().env("EVGRAFT_CACHE", "cache").env("EVGRAFT_LOG", "debug");
-        Running::start(command)
+        command
+    }
+
+    pub fn start(&self, arguments: &str) -> Running {
+        Running::start(self.command(arguments))
     }
 
     pub fn start_sweep(&self, flags: &str) -> Running {

@@ -8,33 +8,45 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::anyhow;
-use evgraft_core::{folder::ArtifactFolder, settings::Settings};
+use anyhow::bail;
+use evgraft_core::settings::Settings;
 use evgraft_orchestrator::{
-    api::{Access, Listener, Role},
-    artifacts::Artifacts,
+    api::{Listener, Role},
+    artifacts::{Artifacts, Place},
     fleet::{Fleet, Unfinished},
+    leadership::{Alone, Orchestrator, Seat},
     schedule::Policy,
     store::{Embedded, Records},
 };
 use futures::FutureExt;
 use tokio::runtime::Builder;
+use url::Url;
 
 use crate::{block_on, options::Options, signals::run_service};
 
+const EXAMPLES: &str = "Examples:
+  evgraft serve --listen 127.0.0.1:7070 --state farm
+  evgraft serve --listen 127.0.0.1:7070 --etcd http://127.0.0.1:2379 --artifacts s3://bucket/farm";
+
 /// Run an orchestrator, and print its address
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  evgraft serve --listen 127.0.0.1:7070 --state farm")]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("store").required(true))]
 pub struct Arguments {
-    /// A loopback address; port 0 takes any free port
+    /// Any but a loopback address needs TLS and tokens; port 0 takes any free port
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:7070", value_parser = socket_address)]
     listen: SocketAddr,
     /// The folder of jobs and results; unfinished sweeps in it are resumed
-    #[arg(long, value_name = "DIR")]
-    state: PathBuf,
-    /// The folder of corpora, vectors, models and predictions, as a path or a file:// URL [default: STATE/artifacts]
-    #[arg(long, value_name = "URL", value_parser = folder)]
-    artifacts: Option<PathBuf>,
+    #[arg(long, value_name = "DIR", group = "store")]
+    state: Option<PathBuf>,
+    /// Keep jobs and results in etcd, and elect a leader through it; repeat it or use commas to name each member
+    #[arg(long, value_name = "URL", group = "store", value_delimiter = ',', requires = "artifacts")]
+    etcd: Vec<String>,
+    /// Where corpora, vectors, models and predictions are kept: a folder or s3://BUCKET/PREFIX [default: STATE/artifacts]
+    #[arg(long, value_name = "URL")]
+    artifacts: Option<String>,
+    /// Where standbys send workers and clients while this orchestrator leads [default: the address that it listens on]
+    #[arg(long, value_name = "URL", conflicts_with = "state", value_parser = origin)]
+    advertise: Option<String>,
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, String> {
@@ -42,12 +54,9 @@ fn socket_address(text: &str) -> Result<SocketAddr, String> {
     addresses.next().ok_or_else(|| "this host has no address".into())
 }
 
-fn folder(url: &str) -> Result<PathBuf, &'static str> {
-    match url.split_once("://") {
-        None => Ok(url.into()),
-        Some(("file", path)) => Ok(path.into()),
-        Some(_) => Err("artifacts are kept in a folder: give a path or a file:// URL"),
-    }
+fn origin(text: &str) -> Result<String, &'static str> {
+    let url = Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.map(|url| url.origin().ascii_serialization()).ok_or("expected https://HOST:PORT or http://HOST:PORT")
 }
 
 pub fn default_artifacts(state: &Path) -> PathBuf {
@@ -55,25 +64,65 @@ pub fn default_artifacts(state: &Path) -> PathBuf {
 }
 
 pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
-    // A local run submits its own sweep, and must not carry on with that of an earlier spec.
-    let unfinished = if options.supervised { Unfinished::Cancel } else { Unfinished::Resume };
-    let service = serve(arguments, settings, options.access(settings)?, unfinished).map(|Err(error)| error);
-    block_on(Builder::new_multi_thread(), run_service(options.supervised, service))
-}
-
-async fn serve(
-    arguments: Arguments,
-    settings: &Settings,
-    access: Access,
-    unfinished: Unfinished,
-) -> anyhow::Result<Infallible> {
-    let listener = Listener::bind(arguments.listen, access)?;
-    let records = Records(Arc::new(Embedded::open(&arguments.state)?));
-    let path = arguments.artifacts.unwrap_or_else(|| default_artifacts(&arguments.state));
-    let folder = ArtifactFolder::open(&path).map_err(|error| anyhow!("cannot use {}: {error}", path.display()))?;
     let Settings { lease, retries, backoff, crash_limit, .. } = *settings;
     let policy = Policy { lease, retries, backoff, crash_limit };
-    let fleet = Fleet::open(records, Artifacts(Arc::new(folder)), policy, unfinished).await?;
+    block_on(Builder::new_multi_thread(), async {
+        let listener = Listener::bind(arguments.listen, options.access(settings)?)?;
+        let seat: Arc<dyn Seat> = match arguments.state.clone() {
+            Some(state) if options.supervised => {
+                return run_service(true, serve_once(&state, policy, &listener).map(|Err(error)| error)).await;
+            }
+            Some(state) => Arc::new(Alone { state, artifacts_apart: arguments.artifacts.is_some() }),
+            None => elected(&arguments.etcd, advertised(&arguments, &listener)?, settings)?,
+        };
+        let place = match &arguments.artifacts {
+            Some(url) => Place::open(url, settings.cluster.s3_instance_credentials)?,
+            None => Place::folder(default_artifacts(&arguments.state.unwrap_or_default()))?,
+        };
+        let service = serve(seat.clone(), place, policy, &listener).map(|Err(error)| error);
+        let stopped = run_service(options.supervised, service).await;
+        seat.resign().await;
+        stopped
+    })
+}
+
+async fn serve(seat: Arc<dyn Seat>, place: Place, policy: Policy, listener: &Listener) -> anyhow::Result<Infallible> {
+    let orchestrator = Orchestrator::start(seat, place, policy).await?;
+    writeln!(io::stdout(), "{}", listener.url())?;
+    Ok(orchestrator.run(listener).await?)
+}
+
+/// For a local run, which stops at the first fault since its user is waiting. It submits its own sweep, and must not carry
+/// on with that of an earlier spec.
+async fn serve_once(state: &Path, policy: Policy, listener: &Listener) -> anyhow::Result<Infallible> {
+    let records = Records(Arc::new(Embedded::open(state)?));
+    let artifacts = Artifacts(Place::folder(default_artifacts(state))?.blobs());
+    let fleet = Fleet::open(records, artifacts, policy, Unfinished::Cancel).await?;
     writeln!(io::stdout(), "{}", listener.url())?;
     Ok(listener.serve(Role::Leader(fleet)).await?)
+}
+
+/// Refuses a URL that no worker could use.
+fn advertised(arguments: &Arguments, listener: &Listener) -> anyhow::Result<String> {
+    let own = listener.url();
+    match &arguments.advertise {
+        Some(url) if url.starts_with("https:") != own.starts_with("https:") => {
+            bail!("--advertise is {url}, but this orchestrator serves {own}: the two need the same scheme")
+        }
+        Some(url) => Ok(url.clone()),
+        None if arguments.listen.ip().is_unspecified() => {
+            bail!("--listen {} needs --advertise, the URL at which others reach this orchestrator", arguments.listen)
+        }
+        None => Ok(own),
+    }
+}
+
+#[cfg(feature = "etcd")]
+fn elected(etcd: &[String], url: String, settings: &Settings) -> anyhow::Result<Arc<dyn Seat>> {
+    Ok(Arc::new(evgraft_orchestrator::leadership::Elected::new(etcd, url, &settings.cluster)?))
+}
+
+#[cfg(not(feature = "etcd"))]
+fn elected(_: &[String], _: String, _: &Settings) -> anyhow::Result<Arc<dyn Seat>> {
+    bail!("this build has no etcd: install `protoc`, and build with `cargo build --release --features etcd`")
 }

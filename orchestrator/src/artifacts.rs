@@ -1,7 +1,13 @@
 //! The orchestrator's artifacts: streamed, and checked by hash on the way in and on the way out.
 
+mod bucket;
+mod place;
+#[cfg(test)]
+mod tests;
+
 use std::{fs, io, sync::Arc, time::SystemTime};
 
+pub use bucket::Bucket;
 use bytes::Bytes;
 use evgraft_core::{folder::ArtifactFolder, id::ArtifactId};
 use evgraft_proto::CHUNK_BYTES;
@@ -10,6 +16,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+pub use place::{Marker, Place, PlaceError};
 use tokio::{fs::File, io::AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
@@ -23,6 +30,9 @@ pub enum ArtifactError {
     Aborted { id: ArtifactId, cause: String },
     #[error("the artifact store failed: {0}")]
     Io(#[from] io::Error),
+    /// The orchestrator is stepping down for this cause, so the call can be made again to the next leader.
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 pub type Chunks = BoxStream<'static, Result<Bytes, ArtifactError>>;
@@ -132,28 +142,5 @@ impl Blobs for ArtifactFolder {
             Ok(entries.into_iter().filter_map(artifact).collect())
         };
         Box::pin(async move { Ok(tokio::task::spawn_blocking(list).await.map_err(io::Error::from)??) })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn wrong_bytes_are_neither_stored_nor_served() {
-        let root = tempfile::tempdir().unwrap();
-        let folder = ArtifactFolder::open(root.path()).unwrap();
-        let artifacts = Artifacts(Arc::new(folder.clone()));
-        let id = ArtifactId::of(b"two parts");
-        let chunks = |parts: &'static [&str]| stream::iter(parts).map(|&part| Ok(Bytes::from(part))).boxed();
-
-        assert!(matches!(artifacts.write(id, chunks(&["two "])).await, Err(ArtifactError::Damaged(_))));
-        assert!(!artifacts.has(id).await.unwrap());
-        artifacts.write(id, chunks(&["two ", "parts"])).await.unwrap();
-        assert_eq!(artifacts.read_bytes(id).await.unwrap(), b"two parts");
-
-        std::fs::write(folder.path(id), "two darts").unwrap();
-        assert!(matches!(artifacts.read_bytes(id).await, Err(ArtifactError::Damaged(_))));
-        assert!(matches!(artifacts.read_bytes(id).await, Err(ArtifactError::Missing(_))));
     }
 }

@@ -5,6 +5,7 @@ pub mod artifacts;
 pub mod credentials;
 pub mod fleet;
 pub mod gather;
+pub mod leadership;
 pub mod plan;
 pub mod report;
 pub mod schedule;

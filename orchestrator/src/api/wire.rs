@@ -26,7 +26,7 @@ impl From<FleetError> for Status {
             FleetError::Artifact(ArtifactError::Missing(_) | ArtifactError::Damaged(_)) => Code::FailedPrecondition,
             FleetError::BadResult(_) | FleetError::Store(StoreError::Record { .. }) => Code::DataLoss,
             // The next leader's store may well work.
-            FleetError::Store(_) => Code::Unavailable,
+            FleetError::Store(_) | FleetError::Artifact(ArtifactError::Unavailable(_)) => Code::Unavailable,
             FleetError::Artifact(_) | FleetError::NotFreed { .. } | FleetError::Internal(_) => Code::Internal,
         };
         let message = error.to_string();
@@ -41,6 +41,7 @@ impl From<ArtifactError> for Status {
             ArtifactError::Damaged(_) => Code::DataLoss,
             ArtifactError::Aborted { .. } => Code::Aborted,
             ArtifactError::Io(error) if error.kind() == std::io::ErrorKind::StorageFull => Code::ResourceExhausted,
+            ArtifactError::Unavailable(_) => Code::Unavailable,
             ArtifactError::Io(_) => Code::Internal,
         };
         Self::new(code, error.to_string())

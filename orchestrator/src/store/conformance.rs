@@ -14,15 +14,15 @@ fn put(key: &str, value: &[u8]) -> Write {
 }
 
 /// `open` gives the same store each time, empty at first.
-async fn conforms<S: Store>(open: impl Fn() -> S) {
-    let store = open();
+async fn conforms<S: Store>(open: impl AsyncFn() -> S) {
+    let store = open().await;
     assert_eq!(store.get(vec!["a/1".into()]).await.unwrap(), [None]);
     assert_eq!(store.scan("a/".into(), None, 5).await.unwrap(), []);
     store.commit(["a/3", "a/1", "a", "a/2", "a/4", "a0"].map(|key| put(key, key.as_bytes())).into()).await.unwrap();
     store.commit(vec![Write::Delete { key: "a/2".into() }, put("a/1", b"new")]).await.unwrap();
     drop(store);
 
-    let store = open();
+    let store = open().await;
     assert_eq!(store.get(vec!["a/2".into(), "a/1".into()]).await.unwrap(), [None, Some(b"new".into())]);
     let keys = async |after: Option<&str>| -> Vec<String> {
         let entries = store.scan("a/".into(), after.map(String::from), 2).await.unwrap();
@@ -30,12 +30,68 @@ async fn conforms<S: Store>(open: impl Fn() -> S) {
     };
     assert_eq!(keys(None).await, ["a/1", "a/3"]);
     assert_eq!(keys(Some("a/3")).await, ["a/4"]);
+    assert!(keys(Some("a/4")).await.is_empty());
+    assert_eq!(store.scan("a/".into(), None, 0).await.unwrap(), []);
+    assert_eq!(store.get(Vec::new()).await.unwrap(), []);
+    store.commit(Vec::new()).await.unwrap();
+
+    // The largest commits, and a reply that passes 4 MiB.
+    let Limits { operations, bytes } = store.limits();
+    let value = vec![7; bytes.min(1 << 20) / operations - 10];
+    for round in 0..5 {
+        store.commit((0..operations).map(|key| put(&format!("b/{round}/{key}"), &value)).collect()).await.unwrap();
+    }
+    assert_eq!(store.scan("b/".into(), None, usize::MAX).await.unwrap().len(), 5 * operations);
+    let values = store.get((0..operations).map(|key| format!("b/0/{key}")).collect()).await.unwrap();
+    assert!(values == vec![Some(value); operations]);
 }
 
 #[tokio::test]
 async fn the_embedded_store_conforms() {
     let folder = tempfile::tempdir().unwrap();
-    conforms(|| Embedded::open(folder.path()).unwrap()).await;
+    conforms(async || Embedded::open(folder.path()).unwrap()).await;
+}
+
+#[cfg(feature = "etcd")]
+mod etcd {
+    use evgraft_core::settings::Settings;
+    use tokio::sync::watch;
+
+    use super::*;
+
+    fn fleet() -> Arc<Etcd> {
+        let url = std::env::var("TEST_ETCD_URL").expect("run this through .ci/cluster");
+        let prefix = format!("/{:x}", rand::random::<u64>());
+        let flags = [("cache", "unused"), ("etcd_prefix", &prefix), ("leader_lease_seconds", "120")];
+        let settings = Settings::load(None, &flags.map(|(key, value)| (key.into(), value.into()))).unwrap();
+        Arc::new(Etcd::new(&[url], &settings.cluster).unwrap())
+    }
+
+    async fn next_term(etcd: &Arc<Etcd>) -> EtcdStore {
+        etcd.resign().await;
+        etcd.campaign("http://127.0.0.1:0", &watch::Sender::new(None)).await.unwrap().0
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the etcd of .ci/cluster"]
+    async fn the_etcd_store_conforms() {
+        let etcd = fleet();
+        conforms(async || next_term(&etcd).await).await;
+    }
+
+    #[tokio::test]
+    #[ignore = "needs the etcd of .ci/cluster"]
+    async fn an_earlier_term_can_neither_write_nor_read() {
+        let etcd = fleet();
+        let old = next_term(&etcd).await;
+        old.commit(vec![put("key", b"old")]).await.unwrap();
+        let new = next_term(&etcd).await;
+        for write in [put("key", b"stale"), Write::Delete { key: "key".into() }] {
+            assert!(old.commit(vec![write]).await.unwrap_err().to_string().contains("no longer holds"));
+        }
+        assert!(old.get(Vec::new()).await.is_err());
+        assert_eq!(new.get(vec!["key".into()]).await.unwrap(), [Some(b"old".into())]);
+    }
 }
 
 /// A store that refuses what a small remote one would.

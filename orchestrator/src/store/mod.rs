@@ -3,11 +3,15 @@
 #[cfg(test)]
 mod conformance;
 mod embedded;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod records;
 
 use std::path::PathBuf;
 
 pub use embedded::Embedded;
+#[cfg(feature = "etcd")]
+pub use etcd::{Etcd, EtcdError, EtcdOptionsError, EtcdStore};
 use evgraft_core::stored::StoredError;
 use futures::future::BoxFuture;
 pub use records::{CellFailure, JobRecord, JobState, Origin, Records, Slice, Tally, TaskRecord};
@@ -21,6 +25,9 @@ pub enum StoreError {
     InUse(PathBuf),
     #[error("the store at {place} failed: {cause}")]
     Failed { place: String, cause: Box<dyn std::error::Error + Send + Sync> },
+    /// The orchestrator is stepping down for this cause, so the call can be made again to the next leader.
+    #[error("{0}")]
+    Unavailable(String),
     #[error("cannot read the record `{key}` of the store: {cause}")]
     Record { key: String, cause: StoredError },
 }

@@ -1,5 +1,7 @@
 //! How evgraft runs, as opposed to what it computes: no setting here changes a result.
 
+mod cluster;
+
 use std::{
     fmt::Display,
     ops::RangeInclusive,
@@ -8,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+pub use cluster::{ClusterSettings, Compact, Password};
 use config::{Config, ConfigError, Environment, File, FileFormat, Map, Source, Value};
 
 use crate::{
@@ -42,6 +45,7 @@ pub struct Settings {
     pub security: Security,
     /// The orchestrators' addresses, for a command that has no `--server`.
     pub server: Vec<String>,
+    pub cluster: ClusterSettings,
     /// A worker is dropped after this long without a message.
     pub lease: Duration,
     /// How often a task is run again after faults of the machine or the network.
@@ -66,7 +70,7 @@ pub struct Settings {
 pub enum SettingsError {
     #[error("cannot read the settings: {0}")]
     Unreadable(#[from] Box<ConfigError>),
-    #[error("unknown setting {} in {origin}{}", quoted(key), hint(key, KEYS.iter().copied().chain(SECURITY_KEYS)))]
+    #[error("unknown setting {} in {origin}{}", quoted(key), hint(key, KEYS.iter().copied().chain(SECURITY_KEYS).chain(cluster::KEYS)))]
     Unknown { key: String, origin: String },
     #[error("the setting `{key}` in {origin} is {}, but must be {expected}", quoted(value))]
     Invalid { key: &'static str, origin: String, value: String, expected: String },
@@ -74,6 +78,11 @@ pub enum SettingsError {
     ExposedToken(String),
     #[error("EVGRAFT_TOKEN must hold a token and nothing else")]
     NotAToken,
+    #[error(
+        "a password in {0} could be seen by others: put it in EVGRAFT_ETCD_PASSWORD, or in a file named by \
+         `etcd_password_file`"
+    )]
+    ExposedPassword(String),
     #[error("this user has no cache folder: name one with --cache or EVGRAFT_CACHE")]
     NoCache,
 }
@@ -102,6 +111,8 @@ impl Settings {
         values.0.remove("config");
         let security = values.take_security(file)?;
         let server = values.addresses("server")?;
+        let cluster = ClusterSettings::read(&values, file)?;
+        values.0.retain(|key, _| !cluster::KEYS.contains(&key.as_str()));
         if let Some((key, value)) = values.0.iter().find(|(key, _)| !KEYS.contains(&key.as_str())) {
             return Err(SettingsError::Unknown { key: key.clone(), origin: origin(value) });
         }
@@ -111,6 +122,7 @@ impl Settings {
             cache: cache.ok_or(SettingsError::NoCache)?,
             security,
             server,
+            cluster,
             lease: Duration::from_secs_f64(values.number("lease_seconds", 1.0..=86_400.0)?.unwrap_or(30.0)),
             retries: values.number("retries", 0..=100)?.unwrap_or(3),
             backoff: Duration::from_secs_f64(values.number("backoff_seconds", 0.0..=60.0)?.unwrap_or(1.0)),

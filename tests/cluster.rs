@@ -1,0 +1,8 @@
+//! Several orchestrators on real etcd and S3 servers. `.ci/cluster` installs the servers and runs the ignored tests.
+
+mod etcd;
+mod farm;
+mod faults;
+mod limits;
+mod link;
+mod setup;
