@@ -18,7 +18,7 @@ def ray_tune(tasks: int, cores: int, folder: Path) -> float:
     ray, tune = importlib.import_module("ray"), importlib.import_module("ray.tune")
     ray.init(num_cpus=cores, include_dashboard=False, log_to_driver=False)
     tuner = tune.Tuner(
-        lambda config: {"score": config["x"]},
+        lambda config: {"ended": time.time()},
         param_space={"x": tune.grid_search(list(range(tasks)))},
         tune_config=tune.TuneConfig(reuse_actors=True, max_concurrent_trials=cores),
         run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
@@ -27,7 +27,7 @@ def ray_tune(tasks: int, cores: int, folder: Path) -> float:
     assert len(results) == tasks and not results.errors
     ray.shutdown()
     # From the first result on, since its actors take seconds to start.
-    ends = sorted(Path(result.path, "result.json").stat().st_mtime for result in results)
+    ends = sorted(result.metrics["ended"] for result in results)
     return float(ends[-1] - ends[0]) * tasks / (tasks - 1)
 
 
@@ -52,11 +52,12 @@ def hyperqueue(tasks: int, cores: int, folder: Path) -> float:
 
         def run(count: int) -> float:
             job = importlib.import_module("hyperqueue").Job(default_workdir=folder)
-            for _ in range(count):
-                job.program(["true"], stdout=None, stderr=None)
-            started = time.perf_counter()
+            others = [job.program(["true"], stdout=None, stderr=None) for _ in range(count - 1)]
+            # The last task marks the end, since the client looks only now and then.
+            job.program(["touch", str(folder / "ended")], stdout=None, stderr=None, deps=others)
+            started = time.time()
             client.wait_for_jobs([client.submit(job)])
-            return time.perf_counter() - started
+            return (folder / "ended").stat().st_mtime - started
 
         # The first job waits for the worker to connect.
         run(1)
