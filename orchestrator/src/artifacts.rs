@@ -5,7 +5,7 @@ mod place;
 #[cfg(test)]
 mod tests;
 
-use std::{fs, io, sync::Arc, time::SystemTime};
+use std::{io, sync::Arc, time::SystemTime};
 
 pub use bucket::Bucket;
 use bytes::Bytes;
@@ -134,12 +134,7 @@ impl Blobs for ArtifactFolder {
     fn list(&self) -> Reply<'_, Vec<(ArtifactId, SystemTime)>> {
         let folder = self.clone();
         let list = move || -> io::Result<Vec<(ArtifactId, SystemTime)>> {
-            let entries = fs::read_dir(folder.root())?.collect::<io::Result<Vec<_>>>()?;
-            // A file that has gone since it was listed is left out.
-            let artifact = |entry: fs::DirEntry| {
-                Some((entry.file_name().to_str()?.parse().ok()?, entry.metadata().ok()?.modified().ok()?))
-            };
-            Ok(entries.into_iter().filter_map(artifact).collect())
+            folder.files()?.into_iter().map(|(id, metadata)| Ok((id, metadata.modified()?))).collect()
         };
         Box::pin(async move { Ok(tokio::task::spawn_blocking(list).await.map_err(io::Error::from)??) })
     }
