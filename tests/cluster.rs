@@ -5,4 +5,5 @@ mod farm;
 mod faults;
 mod limits;
 mod link;
+mod search;
 mod setup;

@@ -8,5 +8,6 @@ mod project;
 mod refusals;
 mod remote;
 mod reuse;
+mod search;
 mod security;
 mod workers;

@@ -123,7 +123,7 @@ impl Project {
 }
 
 /// Four sentences a document, each with one trigger.
-fn corpus(sentences: std::ops::Range<usize>) -> String {
+pub fn corpus(sentences: std::ops::Range<usize>) -> String {
     let line = |number: usize| {
         let mut tokens: Vec<&str> = (0..7).map(|place| FILLERS[(number * 5 + place * (number % 4 + 1)) % 11]).collect();
         let ((label, words), start) = (TRIGGERS[number % 3], 1 + number % 5);

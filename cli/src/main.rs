@@ -31,6 +31,9 @@ enum Command {
     /// Compare methods and numbers of seeds on an annotated corpus
     #[command(subcommand)]
     Sweep(sweep::Command),
+    /// Manage searches for the best settings, which `sweep run` starts from a spec with a `[search]` table
+    #[command(subcommand)]
+    Search(sweep::search::Command),
     /// Look into corpus files
     #[command(subcommand)]
     Corpus(corpus::Command),
@@ -59,6 +62,7 @@ fn run(Arguments { command, options }: Arguments) -> anyhow::Result<ExitCode> {
     terminal::start_logging(settings.log.as_deref(), is_service)?;
     match command {
         Command::Sweep(command) => return sweep::run(command, &options, &settings),
+        Command::Search(command) => return sweep::search::run(command, &options, &settings),
         Command::Upload(arguments) => sweep::upload::run(arguments, &settings)?,
         Command::Corpus(command) => corpus::run(command)?,
         Command::Credentials(command) => credentials::run(command)?,

@@ -6,6 +6,7 @@ mod corpus_facts;
 mod files;
 mod mistakes;
 mod page;
+mod search;
 mod sheet;
 mod summary;
 mod terminal;
@@ -15,8 +16,9 @@ mod tests;
 use std::{io, path::PathBuf};
 
 pub use board::{CellState, Scoreboard};
-use evgraft_core::{outcome::Mention, stored::StoredError};
+use evgraft_core::{outcome::Mention, spec::Invalid, stored::StoredError};
 use evgraft_corpus::{ByteSpan, Corpus, Document};
+pub use search::SearchResults;
 
 /// All that a report is made from.
 #[derive(Clone, Copy)]
@@ -42,6 +44,8 @@ pub enum ReportError {
     Write { path: PathBuf, error: io::Error },
     #[error("{}: {error}; remove its folder to have the cells' files written anew", path.display())]
     Manifest { path: PathBuf, error: StoredError },
+    #[error("cannot write best.toml: {0}")]
+    Winner(Invalid),
 }
 
 impl<'a> Results<'a> {

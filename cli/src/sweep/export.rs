@@ -10,6 +10,7 @@ use evgraft_core::{id::ArtifactId, settings::Settings, spec::Sweep, stored::Stor
 use evgraft_corpus::Corpus;
 use evgraft_orchestrator::{
     api::{Client, Description},
+    fleet::JobStatus,
     gather::Gathered,
     report::{Results, Scoreboard},
     schedule::JobId,
@@ -53,17 +54,9 @@ pub fn export(
     settings: &Settings,
 ) -> anyhow::Result<()> {
     let fetch = async |client: &mut Client| {
-        let Description { mut status, sweep, origin, .. } = client.describe(JobId(id)).await?;
+        client.describe(JobId(id)).await?;
         check_writable(&out)?;
-        let _spinner = spinner("downloading");
-        let (sweep, mut cells) = (serde_json::from_str::<Sweep>(&sweep)?, Gathered::new(status.tally.cells as usize));
-        for cell in client.cells(status.id, None).await? {
-            cells.record(&cell);
-        }
-        status.tally = cells.tally(status.tally.reused);
-        client.fetch_details(&mut cells).await?;
-        let (train, scored) = (corpus(client, sweep.train()).await?, corpus(client, sweep.scored()).await?);
-        Ok((Harvest { sweep, cells, train, scored, origin }, status))
+        Harvest::fetch(client, JobId(id)).await
     };
     let (harvest, status) = block_on(async { target.open(options, settings).await?.with(fetch).await })?;
     harvest.write(&out, !no_cells)?;
@@ -84,6 +77,19 @@ pub fn check_writable(out: &Path) -> anyhow::Result<()> {
 }
 
 impl Harvest {
+    pub async fn fetch(client: &mut Client, id: JobId) -> anyhow::Result<(Self, JobStatus)> {
+        let Description { mut status, sweep, origin, .. } = client.describe(id).await?;
+        let _spinner = spinner("downloading");
+        let (sweep, mut cells) = (serde_json::from_str::<Sweep>(&sweep)?, Gathered::new(status.tally.cells as usize));
+        for cell in client.cells(status.id, None).await? {
+            cells.record(&cell);
+        }
+        status.tally = cells.tally(status.tally.reused);
+        client.fetch_details(&mut cells).await?;
+        let (train, scored) = (corpus(client, sweep.train()).await?, corpus(client, sweep.scored()).await?);
+        Ok((Self { sweep, cells, train, scored, origin }, status))
+    }
+
     /// Writes the files, and prints the table.
     pub fn write(self, out: &Path, with_cells: bool) -> anyhow::Result<()> {
         let Self { sweep, cells, train, scored, origin: Origin { spec_text, command } } = self;

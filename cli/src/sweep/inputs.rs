@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use evgraft_core::{
     folder::ArtifactFolder,
     settings::Settings,
-    spec::{Sweep, SweepSpec, VectorSource},
+    spec::{Sweep, SweepSpec, Tuning, VectorSource},
     task::Vectors,
 };
 use evgraft_corpus::Corpus;
@@ -14,11 +14,13 @@ use evgraft_language::{Imported, import_file, import_model};
 use evgraft_orchestrator::plan::{self, PlanError};
 use evgraft_proto::{ArtifactClient, TransferError};
 
-use super::{progress::spinner, upload::Upload};
+use super::{progress::spinner, search::trial_corpora, upload::Upload};
 
 pub struct Inputs {
     pub spec_text: String,
     pub sweep: Sweep,
+    /// The search that varies the sweep, if the spec has one.
+    pub tuning: Option<Tuning>,
     pub train: Corpus,
     pub scored: Corpus,
     uploads: Vec<Upload>,
@@ -34,6 +36,9 @@ impl Inputs {
             None => plan::cut_dev(train, spec.experiment.random_seed).map_err(refuse)?,
         };
         plan::check(&spec.experiment, &train, &scored).map_err(refuse)?;
+        let in_spec = |error| anyhow!("{}: {error}", path.display());
+        let for_trials = spec.search.as_ref().map(|search| trial_corpora(&spec, search, &train));
+        let (for_trials, sources) = (for_trials.transpose().map_err(in_spec)?, spec.sources()?);
 
         let _spinner = spinner("reading the word vectors");
         let cache = settings.cache.join("vectors");
@@ -48,8 +53,12 @@ impl Inputs {
         };
         let corpora = [&train, &scored].map(Upload::of);
         let sweep = Sweep::new(spec.experiment, corpora[0].id(), corpora[1].id(), vectors)?;
-        let uploads = corpora.into_iter().chain(imported.map(Upload::File)).collect();
-        Ok(Self { spec_text: spec.text, sweep, train, scored, uploads })
+        let trial_ids = for_trials.as_ref().map(|corpora| corpora.each_ref().map(Upload::id));
+        let tuning = spec.search.zip(trial_ids).map(|(search, ids)| Tuning::new(sweep.clone(), search, ids, sources));
+        let tuning = tuning.transpose().map_err(|error| in_spec(error.into()))?;
+        let uploads =
+            corpora.into_iter().chain(for_trials.into_iter().flatten()).chain(imported.map(Upload::File)).collect();
+        Ok(Self { spec_text: spec.text, sweep, tuning, train, scored, uploads })
     }
 
     /// Spares a copy of the vectors, which are large, if `folder` is on their file system. If not, they are sent.

@@ -5,6 +5,7 @@ mod inputs;
 mod manage;
 mod progress;
 mod run;
+pub mod search;
 mod session;
 mod show;
 mod submit;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use evgraft_orchestrator::fleet::JobStatus;
+use evgraft_orchestrator::{fleet::JobStatus, store::Tally};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::terminal::{BARS, say};
@@ -25,6 +25,22 @@ fn animate(bar: ProgressBar) -> ProgressBar {
     bar
 }
 
+/// What a bar shows. The tally counts in `unit`.
+#[derive(Clone, Copy)]
+pub struct Gauge {
+    pub unit: &'static str,
+    pub tally: Tally,
+    pub work_done: u64,
+    pub work_left: u64,
+    pub workers: u32,
+}
+
+impl From<&JobStatus> for Gauge {
+    fn from(&JobStatus { tally, work_done, work_left, workers, .. }: &JobStatus) -> Self {
+        Self { unit: "cells", tally, work_done, work_left, workers }
+    }
+}
+
 pub struct Progress {
     bar: ProgressBar,
     started: Instant,
@@ -37,8 +53,9 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(status: &JobStatus, expects_workers: bool) -> Self {
-        let style = ProgressStyle::with_template("{elapsed_precise} {bar:30} {pos}/{len} cells{msg}");
+    pub fn new(status: impl Into<Gauge>, expects_workers: bool) -> Self {
+        let status: Gauge = status.into();
+        let style = ProgressStyle::with_template("{elapsed_precise} {bar:30} {pos}/{len} {msg}");
         let bar = ProgressBar::new(status.tally.cells.into()).with_style(style.expect("the template is valid"));
         let started = Instant::now();
         let work_before = status.work_done;
@@ -48,19 +65,23 @@ impl Progress {
         progress
     }
 
-    pub fn update(&mut self, status: &JobStatus) {
+    pub fn update(&mut self, status: impl Into<Gauge>) {
+        let status: Gauge = status.into();
         let (tally, waiting) = (status.tally, status.workers == 0 && !self.expects_workers);
         if tally.done + tally.failed == tally.cells {
             return;
         }
-        let mut notes = if tally.failed > 0 { format!(", {} failed", tally.failed) } else { String::new() };
+        let mut notes = String::from(status.unit);
+        if tally.failed > 0 {
+            notes += &format!(", {} failed", tally.failed);
+        }
         if waiting {
             notes += ", waiting for a worker to connect";
         } else if let Some(left) = time_left(status, self.work_before, self.started.elapsed()) {
             notes += &format!(", about {} left", HumanDuration(left));
         }
         if self.bar.is_hidden() && Instant::now() >= self.next_line {
-            say(format_args!("{}/{} cells{notes}", tally.done, tally.cells));
+            say(format_args!("{}/{} {notes}", tally.done, tally.cells));
             self.next_line = Instant::now() + self.gap;
             self.gap = (self.gap * 2).min(LONGEST_GAP);
         }
@@ -70,7 +91,7 @@ impl Progress {
 }
 
 /// By work and not by cells, since cells differ a thousandfold. The first hundredth is mostly start-up, so says nothing.
-fn time_left(status: &JobStatus, work_before: u64, elapsed: Duration) -> Option<Duration> {
+fn time_left(status: Gauge, work_before: u64, elapsed: Duration) -> Option<Duration> {
     let ratio = status.work_left as f64 / status.work_done.saturating_sub(work_before) as f64;
     (ratio < 100.0).then(|| elapsed.mul_f64(ratio))
 }

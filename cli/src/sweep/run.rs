@@ -15,6 +15,7 @@ use super::{
     export::{Harvest, check_writable},
     inputs::Inputs,
     progress::Progress,
+    search,
     session::{Session, Target, block_on, is_state},
     show::counted,
     submit::{Request, SUBMISSIONS, print_estimate, send},
@@ -66,6 +67,9 @@ pub fn run(arguments: &Arguments, options: &Options, settings: &Settings) -> any
     let open = target.open_on(state.as_deref(), options, settings);
 
     let Some(out) = out.as_ref().filter(|_| !request.dry_run) else {
+        if let Some(tuning) = &inputs.tuning {
+            return search::print_plan(tuning.search(), arguments.json).map(|()| ExitCode::SUCCESS);
+        }
         let estimate = if state.as_deref().map_or(target.has_server(settings), is_state) {
             let estimate = async |client: &mut Client| Ok(client.estimate(submission.sweep).await?);
             block_on(async { open.await?.with(estimate).await })?
@@ -75,9 +79,17 @@ pub fn run(arguments: &Arguments, options: &Options, settings: &Settings) -> any
         return print_estimate(estimate, arguments.json).map(|()| ExitCode::SUCCESS);
     };
     check_writable(out)?;
-    let (cells, ending, reused) = block_on(async {
+    let open = async {
         let session = open.await?;
         state.iter().for_each(|state| inputs.link_into(&default_artifacts(state)));
+        anyhow::Ok(session)
+    };
+    if let Some(tuning) = &inputs.tuning {
+        let run = search::Run { inputs: &inputs, tuning, sweep: submission, workers: *workers, settings };
+        return run.execute(open, out, !arguments.no_cells);
+    }
+    let (cells, ending, reused) = block_on(async {
+        let session = open.await?;
         let (workers, interrupts, inputs, submission) =
             (Workers::default(), Interrupts::catch()?, &inputs, &submission);
         Run { arguments, settings, inputs, submission, session, workers, interrupts, reused: u32::MAX }.execute().await

@@ -135,7 +135,7 @@ pub async fn status(arguments: Status, options: &Options, settings: &Settings) -
     }
 }
 
-fn state_name(state: JobState) -> &'static str {
+pub fn state_name(state: JobState) -> &'static str {
     STATES.into_iter().find(|&(other, _)| other == state).map_or("", |(_, name)| name)
 }
 

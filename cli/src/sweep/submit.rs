@@ -15,6 +15,7 @@ use evgraft_proto::ArtifactClient;
 
 use super::{
     inputs::Inputs,
+    search,
     session::{Remote, block_on},
     show::{counted, describe, print_json, to_json},
 };
@@ -60,6 +61,9 @@ pub fn submit(
     settings: &Settings,
 ) -> anyhow::Result<()> {
     let inputs = Inputs::prepare(&request.spec, settings)?;
+    if let Some(tuning) = inputs.tuning.as_ref().filter(|_| request.dry_run) {
+        return search::print_plan(tuning.search(), json);
+    }
     if request.dry_run && remote.addresses(settings).is_empty() {
         return print_estimate(Estimate::from_scratch(&inputs.sweep)?, json);
     }
@@ -70,6 +74,9 @@ pub fn submit(
         }
         let idempotency_key = idempotency_key.unwrap_or_default();
         let submission = Submission { idempotency_key, ..request.submission(&inputs, settings)? };
+        if let Some(tuning) = &inputs.tuning {
+            return search::submit(&mut client, &inputs, tuning, submission, json).await;
+        }
         let mut attempts = 1..SUBMISSIONS;
         let status = loop {
             match send(&mut client, &inputs, submission.clone()).await {

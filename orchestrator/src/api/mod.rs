@@ -8,6 +8,7 @@ mod gate;
 mod listener;
 mod results;
 mod rights;
+mod searches;
 mod sweeps;
 #[cfg(test)]
 mod tests;
@@ -21,12 +22,13 @@ pub use access::{Access, AccessError};
 pub use client::{Client, ClientError, Description, Update, Watch};
 use evgraft_proto::v1::{
     artifact_service_server::ArtifactServiceServer, fleet_service_server::FleetServiceServer,
-    result_service_server::ResultServiceServer, sweep_service_server::SweepServiceServer,
-    worker_service_server::WorkerServiceServer,
+    result_service_server::ResultServiceServer, search_service_server::SearchServiceServer,
+    sweep_service_server::SweepServiceServer, worker_service_server::WorkerServiceServer,
 };
 pub use fleet::list_workers;
 pub use listener::Listener;
 pub use rights::{Caller, Right};
+pub use searches::{SearchDescription, SearchWatch};
 use tokio::sync::watch;
 use tonic::service::Routes;
 
@@ -68,6 +70,7 @@ fn services(fleet: &Arc<Fleet>) -> Routes {
         .add_service(ArtifactServiceServer::new(Api(fleet.clone())))
         .add_service(FleetServiceServer::new(Api(fleet.clone())))
         .add_service(ResultServiceServer::new(Api(fleet.clone())))
+        .add_service(SearchServiceServer::new(Api(fleet.clone())))
         .add_service(SweepServiceServer::new(Api(fleet.clone())))
         .add_service(WorkerServiceServer::new(Api(fleet.clone())))
 }

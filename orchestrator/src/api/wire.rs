@@ -22,7 +22,9 @@ impl From<FleetError> for Status {
             FleetError::TooLarge(_) => Code::ResourceExhausted,
             FleetError::UnknownJob(_) | FleetError::UnknownCell { .. } => Code::NotFound,
             FleetError::NotDone { .. } | FleetError::StillRunning(_) => Code::FailedPrecondition,
-            FleetError::KeyReused(_) => Code::AlreadyExists,
+            FleetError::KeyReused(_) | FleetError::SearchKeyReused(_) => Code::AlreadyExists,
+            FleetError::UnknownSearch(_) => Code::NotFound,
+            FleetError::SearchRunning(_) => Code::FailedPrecondition,
             FleetError::Artifact(ArtifactError::Missing(_) | ArtifactError::Damaged(_)) => Code::FailedPrecondition,
             FleetError::BadResult(_) | FleetError::Store(StoreError::Record { .. }) => Code::DataLoss,
             // The next leader's store may well work.

@@ -163,6 +163,7 @@ impl Fleet {
         let _no_submissions = self.collector.pause.write().await;
         let garbage = self.spare_jobs(garbage).await?;
         used.extend(garbage.inputs);
+        used.extend(self.searches.inputs().await);
         used.extend(results.extract_if(.., |(task, _)| !garbage.tasks.contains(task)).map(|(_, artifact)| artifact));
         let mut unused: HashSet<ArtifactId> = results.iter().map(|&(_, artifact)| artifact).collect();
         // Before that, a client may still rely on what an earlier leader told it.

@@ -13,6 +13,7 @@ mod job;
 mod lifecycle;
 mod queries;
 mod save;
+mod searches;
 mod submit;
 mod workers;
 
@@ -33,6 +34,8 @@ pub use job::{CellOutcome, CellReport, JobStatus};
 pub use queries::{Changes, Cursor, JobFilter, MOST_A_PAGE};
 use rustc_hash::FxHashMap;
 use save::Unsaved;
+use searches::Searches;
+pub use searches::{SearchStatus, SearchSubmission};
 pub use submit::{Estimate, Submission};
 use tokio::sync::{Mutex, Notify, mpsc};
 use workers::Session;
@@ -66,6 +69,12 @@ pub enum FleetError {
     BadResult(String),
     #[error("this idempotency key was used for sweep {0}, which is another sweep")]
     KeyReused(JobId),
+    #[error("there is no search {0}")]
+    UnknownSearch(u64),
+    #[error("search {0} is still running: cancel it first")]
+    SearchRunning(u64),
+    #[error("this idempotency key was used for search {0}, which is another search")]
+    SearchKeyReused(u64),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -105,6 +114,7 @@ pub struct Fleet {
     export_turn: Mutex<()>,
     claims: Mutex<Claims>,
     collector: Collector,
+    searches: Searches,
 }
 
 struct State {
@@ -201,6 +211,7 @@ impl Fleet {
             corpus_turn: Mutex::default(),
             export_turn: Mutex::default(),
             claims: Mutex::default(),
+            searches: Searches::new(),
         };
         for record in fleet.records.jobs().await? {
             let (id, running, local) = (JobId(record.id), record.state == JobState::Running, record.local);
@@ -210,6 +221,7 @@ impl Fleet {
             }
         }
         fleet.state.lock().await.tell(Event::TookOver);
+        fleet.open_searches().await?;
         Ok(Arc::new(fleet))
     }
 
@@ -227,6 +239,7 @@ impl Fleet {
             failed = self.do_chores() => failed,
             failed = self.conclude_idle_jobs() => failed,
             failed = self.collect_garbage() => failed,
+            failed = self.drive_searches() => failed,
         }
     }
 

@@ -54,6 +54,13 @@ fn check_size(field: &str, text: &str, most: usize) -> Result<(), FleetError> {
     Ok(())
 }
 
+/// The texts that every submission has. `what` names its JSON.
+pub(super) fn check_texts(what: &str, json: &str, owner: &str, idempotency_key: &str) -> Result<(), FleetError> {
+    check_size(what, json, MOST_TEXT_BYTES)?;
+    check_size("the owner", owner, MOST_NAME_BYTES)?;
+    check_size("the idempotency key", idempotency_key, MOST_NAME_BYTES)
+}
+
 impl Fleet {
     /// Stores and starts nothing, and needs none of the sweep's artifacts.
     pub async fn estimate(&self, sweep: &str) -> Result<Estimate, FleetError> {
@@ -67,13 +74,11 @@ impl Fleet {
         tokio::spawn(async move { self.check_and_start(submission).await }).await?
     }
 
-    async fn check_and_start(&self, submission: Submission) -> Result<JobStatus, FleetError> {
+    pub(super) async fn check_and_start(&self, submission: Submission) -> Result<JobStatus, FleetError> {
         let Submission { sweep, owner, priority, idempotency_key, search, origin } = submission;
-        check_size("the sweep", &sweep, MOST_TEXT_BYTES)?;
+        check_texts("the sweep", &sweep, &owner, &idempotency_key)?;
         check_size("the spec's text", &origin.spec_text, MOST_TEXT_BYTES)?;
         check_size("the command", &origin.command, MOST_COMMAND_BYTES)?;
-        check_size("the owner", &owner, MOST_NAME_BYTES)?;
-        check_size("the idempotency key", &idempotency_key, MOST_NAME_BYTES)?;
         let sweep = parse(&sweep)?;
         let mut record = JobRecord {
             id: 0,
@@ -126,7 +131,7 @@ impl Fleet {
     }
 
     /// Makes the client's checks again, since anything may call the API.
-    async fn check(&self, sweep: &Sweep) -> Result<(), FleetError> {
+    pub(super) async fn check(&self, sweep: &Sweep) -> Result<(), FleetError> {
         self.claim_inputs(sweep).await?;
         let _turn = self.corpus_turn.lock().await;
         let (train, scored) = self.corpora(sweep).await?;

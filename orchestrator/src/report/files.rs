@@ -152,7 +152,7 @@ fn remove_listed(dir: &Path) -> Result<(), ReportError> {
 }
 
 /// Writes a file under a temporary name, and then renames it.
-fn replace(
+pub(super) fn replace(
     dir: &Path,
     name: &str,
     fill: impl FnOnce(&mut BufWriter<&fs::File>) -> io::Result<()>,

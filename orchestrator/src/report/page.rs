@@ -22,6 +22,17 @@ pub(super) fn render(results: &Results) -> Markup {
         ("data", "Data", Some(provenance::data(results))),
         ("repeat", "Repeating this run", Some(provenance::recipe(results))),
     ];
+    let summary = html! { (introduction(board)) (scores::headline(board, &bootstrap)) };
+    document("sweep", &experiment.name, summary, sections)
+}
+
+/// A whole page. Each section is an id, a title, and a body unless it has nothing to say.
+pub(super) fn document<'a>(
+    kind: &str,
+    name: &str,
+    summary: Markup,
+    sections: impl IntoIterator<Item = (&'a str, &'a str, Option<Markup>)>,
+) -> Markup {
     let sections: Vec<_> = sections.into_iter().filter_map(|(id, title, body)| Some((id, title, body?))).collect();
     html! {
         (DOCTYPE)
@@ -30,15 +41,14 @@ pub(super) fn render(results: &Results) -> Markup {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
-                title { (experiment.name) " · evgraft sweep" }
+                title { (name) " · evgraft " (kind) }
                 style { (PreEscaped(include_str!("page/style.css"))) }
             }
             body {
                 header {
-                    p.kicker { "evgraft sweep" }
-                    h1 { (experiment.name) }
-                    (introduction(board))
-                    (scores::headline(board, &bootstrap))
+                    p.kicker { "evgraft " (kind) }
+                    h1 { (name) }
+                    (summary)
                     nav { @for (id, title, _) in &sections { a href={ "#" (id) } { (title) } } }
                 }
                 main { @for (id, title, body) in &sections { section id=(id) { h2 { (title) } (body) } } }
@@ -63,6 +73,12 @@ fn introduction(board: &Scoreboard) -> Markup {
                 " These scores are for choosing settings. Report the scores of a run on the test set."
             }
         }
+        @if experiment.chosen_on_dev {
+            p.notice {
+                strong { "Dev labels chose the settings." }
+                " A search used the dev set's labels of the target types, which are more than the seeds."
+            }
+        }
         @if let Some(note) = board.unfinished_note() { p.notice { strong { "Incomplete." } " " (note) } }
     }
 }
@@ -79,7 +95,7 @@ fn method_label(method: Method) -> Markup {
 }
 
 /// Panels of which the reader sees one at a time, made of radio buttons. Each is a label and its content.
-fn tabs(group: &str, selected: usize, panels: impl IntoIterator<Item = (Markup, Markup)>) -> Markup {
+pub(super) fn tabs(group: &str, selected: usize, panels: impl IntoIterator<Item = (Markup, Markup)>) -> Markup {
     html! {
         div.tabs {
             @for (position, (label, content)) in panels.into_iter().enumerate() {

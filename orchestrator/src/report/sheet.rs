@@ -41,6 +41,6 @@ impl Scoreboard {
 }
 
 /// A leading apostrophe stops a spreadsheet from running a field as a formula.
-fn as_text(field: &str) -> Cow<'_, str> {
+pub(super) fn as_text(field: &str) -> Cow<'_, str> {
     if field.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{field}").into() } else { field.into() }
 }

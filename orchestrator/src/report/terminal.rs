@@ -32,6 +32,7 @@ impl Scoreboard {
             (self.draw_count() > 1).then(|| "± is the standard deviation over draws.".into()),
             (experiment.score_on == Split::Dev)
                 .then(|| "Dev scores are for choosing settings, not for reporting.".into()),
+            experiment.chosen_on_dev.then(|| "Dev labels chose the settings.".into()),
             self.hidden_sizes_note(),
             self.unfinished_note(),
         ];
@@ -43,16 +44,20 @@ impl Scoreboard {
     }
 
     fn layout(&self, corner: &str, rows: impl Iterator<Item = (String, Vec<Mean>)>) -> String {
-        let mut table = Table::new();
-        table.load_preset(presets::NOTHING).set_style(TableComponent::HeaderLines, '─');
-        table.set_header([corner].into_iter().chain(self.experiment().methods.iter().map(|method| method.name())));
-        for (label, means) in rows {
-            table.add_row([label].into_iter().chain(means.iter().map(|mean| match mean.spread {
-                Some(spread) => format!("{mean} ±{:4.1}", spread.deviation),
-                None => mean.to_string(),
-            })));
-        }
-        table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-        table.trim_fmt()
+        let header = [corner].into_iter().chain(self.experiment().methods.iter().map(|method| method.name()));
+        let show = |mean: Mean| match mean.spread {
+            Some(spread) => format!("{mean} ±{:4.1}", spread.deviation),
+            None => mean.to_string(),
+        };
+        layout(header, rows.map(|(label, means)| [label].into_iter().chain(means.into_iter().map(show)).collect()))
     }
+}
+
+/// A table whose first column is text, and whose others are set to the right.
+pub(super) fn layout<'a>(header: impl Iterator<Item = &'a str>, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_style(TableComponent::HeaderLines, '─');
+    table.set_header(header).add_rows(rows);
+    table.column_iter_mut().skip(1).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table.trim_fmt()
 }

@@ -6,6 +6,7 @@ mod embedded;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod records;
+mod searches;
 
 use std::path::PathBuf;
 
@@ -15,6 +16,7 @@ pub use etcd::{Etcd, EtcdError, EtcdOptionsError, EtcdStore};
 use evgraft_core::stored::StoredError;
 use futures::future::BoxFuture;
 pub use records::{CellFailure, JobRecord, JobState, Origin, Records, Slice, Tally, TaskRecord};
+pub use searches::SearchRecord;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

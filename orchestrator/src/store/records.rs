@@ -113,6 +113,7 @@ macro_rules! stored_as {
         }
     )*};
 }
+pub(super) use stored_as;
 
 stored_as!(Header => "state" 1, JobRecord => "job" 2, Origin => "origin" 1);
 stored_as!(TaskRecord => "result" 1, CellFailure => "failure" 1);
@@ -133,7 +134,7 @@ fn failure_prefix(job: u64) -> String {
     format!("failure/{job:020}/")
 }
 
-fn put(key: String, record: &impl Stored) -> Write {
+pub(super) fn put(key: String, record: &impl Stored) -> Write {
     Write::Put { key, value: record.to_bytes() }
 }
 
@@ -241,7 +242,7 @@ impl Records {
         Box::pin(stream::iter(commits).buffer_unordered(CONCURRENT_CALLS).try_collect())
     }
 
-    fn batches(&self, writes: impl Iterator<Item = Write>) -> Vec<Vec<Write>> {
+    pub(super) fn batches(&self, writes: impl Iterator<Item = Write>) -> Vec<Vec<Write>> {
         let limits = self.0.limits();
         let (mut batches, mut bytes) = (Vec::<Vec<Write>>::new(), 0);
         for write in writes {
@@ -261,12 +262,12 @@ impl Records {
         batches
     }
 
-    async fn get<T: Stored>(&self, key: String) -> Result<Option<T>, StoreError> {
+    pub(super) async fn get<T: Stored>(&self, key: String) -> Result<Option<T>, StoreError> {
         let value = self.0.get(vec![key.clone()]).await?.pop().flatten();
         value.map(|value| decode(&key, &value)).transpose()
     }
 
-    async fn load<T: Stored>(&self, prefix: String, page: usize) -> Result<Vec<T>, StoreError> {
+    pub(super) async fn load<T: Stored>(&self, prefix: String, page: usize) -> Result<Vec<T>, StoreError> {
         let mut records = Vec::new();
         self.visit(prefix, page, |_, record| records.push(record)).await?;
         Ok(records)

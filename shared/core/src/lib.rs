@@ -6,6 +6,7 @@ pub mod folder;
 pub mod id;
 pub mod outcome;
 pub mod random;
+pub mod search;
 pub mod security;
 pub mod settings;
 pub mod spec;

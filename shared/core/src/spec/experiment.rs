@@ -21,7 +21,7 @@ use crate::{
 pub const MAX_CELLS: usize = 1_000_000;
 /// Every task lists every type, so a sweep's size grows with the square of this.
 const MAX_TYPES: usize = 1_000;
-const MAX_NAME_CHARS: usize = 200;
+pub(super) const MAX_NAME_CHARS: usize = 200;
 
 /// An experiment's settings before they are checked. [`Experiment::try_from`] checks them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,9 @@ pub struct Design {
     pub random_seed: u64,
     #[serde(default)]
     pub score_on: Split,
+    /// Dev labels chose these settings, which the report then says.
+    #[serde(default)]
+    pub chosen_on_dev: bool,
 }
 
 /// The corpus that cells are scored on.
@@ -164,7 +167,7 @@ fn check_name(keys: &[&str], what: &str, name: &str) -> Result<(), Invalid> {
 }
 
 /// Refuses a list that is empty or repeats an item.
-fn check_list<T: Copy + Eq + Hash + fmt::Display>(
+pub(super) fn check_list<T: Copy + Eq + Hash + fmt::Display>(
     keys: &[&str],
     items: impl IntoIterator<Item = T>,
 ) -> Result<(), Invalid> {

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue, Deserializer};
 
-use super::{Design, Experiment, Invalid, Method, Split, sweep::check_dim};
+use super::{Design, Experiment, Invalid, Method, Search, Split, search::SearchTable, sweep::check_dim};
 use crate::{
     cnn::CnnSettings,
     suggest::{hint, printable, quoted},
@@ -21,7 +21,8 @@ use crate::{
 pub const DEFAULT_MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const DEFAULT_RANDOM_DIM: usize = 300;
 pub const MAX_SPEC_BYTES: usize = 1 << 20;
-const TOP_KEYS: [&str; 7] = ["name", "methods", "seeds", "draws", "targets", "random_seed", "score_on"];
+const TOP_KEYS: [&str; 8] =
+    ["name", "methods", "seeds", "draws", "targets", "random_seed", "score_on", "chosen_on_dev"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SweepSpec {
@@ -31,6 +32,8 @@ pub struct SweepSpec {
     /// `None` when no method uses vectors.
     pub vectors: Option<VectorSource>,
     pub experiment: Experiment,
+    /// The `[search]` table, which varies the experiment's settings.
+    pub search: Option<Search>,
 }
 
 /// In a [`SweepSpec`], these are already joined to the spec's folder.
@@ -75,11 +78,14 @@ struct SpecFile {
     random_seed: u64,
     #[serde(default)]
     score_on: Split,
+    #[serde(default)]
+    chosen_on_dev: bool,
     corpus: CorpusPaths,
     vectors: Option<VectorsTable>,
     types: IndexMap<String, Vec<String>>,
     #[serde(default)]
     cnn: CnnSettings,
+    search: Option<SearchTable>,
 }
 
 #[derive(Deserialize)]
@@ -133,6 +139,24 @@ impl SweepSpec {
             Split::Dev => self.corpus.dev.as_deref(),
         }
     }
+
+    /// The `[corpus]` and `[vectors]` tables with absolute paths, for a spec that is written to another folder.
+    pub fn sources(&self) -> io::Result<String> {
+        let entry = |key: &str, path: &Path| -> io::Result<String> {
+            Ok(format!("{key} = {}\n", toml::Value::from(&*std::path::absolute(path)?.to_string_lossy())))
+        };
+        let CorpusPaths { train, dev, test } = &self.corpus;
+        let dev = dev.as_ref().map(|dev| entry("dev", dev)).transpose()?.unwrap_or_default();
+        let corpus = format!("[corpus]\n{}{dev}{}", entry("train", train)?, entry("test", test)?);
+        let vectors = match &self.vectors {
+            None => return Ok(corpus),
+            Some(VectorSource::File(path)) => entry("path", path)?,
+            Some(VectorSource::Model(model)) if Path::new(model).is_dir() => entry("model", Path::new(model))?,
+            Some(VectorSource::Model(model)) => format!("model = {}\n", toml::Value::from(model.as_str())),
+            Some(VectorSource::Random { dim }) => format!("random = true\ndim = {dim}\n"),
+        };
+        Ok(format!("{corpus}\n[vectors]\n{vectors}"))
+    }
 }
 
 impl SpecFile {
@@ -148,7 +172,9 @@ impl SpecFile {
             cnn: self.cnn,
             random_seed: self.random_seed,
             score_on: self.score_on,
+            chosen_on_dev: self.chosen_on_dev,
         })?;
+        let search = self.search.map(|table| Search::new(table, experiment.clone())).transpose()?;
         let corpus = CorpusPaths {
             train: resolve(folder, ["corpus", "train"], &self.corpus.train)?,
             dev: self.corpus.dev.map(|dev| resolve(folder, ["corpus", "dev"], &dev)).transpose()?,
@@ -158,7 +184,8 @@ impl SpecFile {
             Some(table) => table.check(folder)?,
             None => VectorSource::Model(DEFAULT_MODEL.into()),
         };
-        Ok(SweepSpec { text: text.into(), corpus, vectors: experiment.uses_cnn().then_some(vectors), experiment })
+        let vectors = experiment.uses_cnn().then_some(vectors);
+        Ok(SweepSpec { text: text.into(), corpus, vectors, experiment, search })
     }
 }
 
@@ -184,7 +211,7 @@ impl VectorsTable {
 
 /// A key added at the end of a spec lands in its last table, where `targets` would even pass for a type.
 fn check_placement(root: &DeValue) -> Result<(), Invalid> {
-    for table in ["corpus", "vectors", "types", "cnn"] {
+    for table in ["corpus", "vectors", "types", "cnn", "search"] {
         let holds = |key: &str| root.get(table).is_some_and(|found| found.get_ref().get(key).is_some());
         if let Some(key) = TOP_KEYS.into_iter().find(|key| holds(key)) {
             let cause = format!("`{key}` belongs at the top of the file, but here it is under `[{table}]`");
@@ -219,7 +246,7 @@ fn pasted_hint(text: &str, offset: Option<usize>) -> &'static str {
 }
 
 /// Puts serde's message in a spec's terms. Serde lists the valid names only there, each between backticks.
-fn explain(message: &str) -> String {
+pub(super) fn explain(message: &str) -> String {
     let unknown = |prefix: &str, noun: &str| {
         let (given, expected) = message.strip_prefix(prefix)?.rsplit_once("`, expected ")?;
         let valid: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
