@@ -107,6 +107,21 @@ fn an_etcd_member_is_frozen() {
 
 #[test]
 #[ignore = "needs etcd and S3"]
+fn etcd_loses_its_quorum_for_a_while() {
+    let farm = Farm::new();
+    let mut leader = farm.leader("");
+    let _worker = farm.worker(&[&leader.url]);
+    let run = farm.sweep(&mut leader, None);
+    let signal_two = |signal| farm.etcd.members[1..].iter().for_each(|(_, member)| member.signal(signal));
+    signal_two(Signal::STOP);
+    leader.process.wait_for("stepping down");
+    signal_two(Signal::CONT);
+    farm.finish(run);
+    assert_none_doubled([leader]);
+}
+
+#[test]
+#[ignore = "needs etcd and S3"]
 fn s3_is_away_for_longer_than_a_call_is_repeated() {
     let farm = Farm::new();
     let link = Link::to(&s3_url());

@@ -11,7 +11,10 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
-use super::{Etcd, EtcdError, EtcdStore, members::transact};
+use super::{
+    Etcd, EtcdError, EtcdStore,
+    members::{RETRY_PAUSE, transact},
+};
 
 /// A standby polls: that needs no mending after a member fails, a token expires or the history is compacted.
 const POLL: Duration = Duration::from_millis(200);
@@ -70,7 +73,7 @@ impl EtcdStore {
     /// Renews the lease, and returns why it could not once it may have run out.
     pub async fn hold(&self, mut until: Instant) -> EtcdError {
         let lease = self.etcd.lease;
-        let mut cause = EtcdError::Deposed;
+        let mut failure = None;
         loop {
             let asked = Instant::now();
             let renew = |mut client: Client| async move {
@@ -79,12 +82,12 @@ impl EtcdStore {
                 transact(client, self.while_leader(Vec::new())).await
             };
             match timeout_at(until, self.etcd.members.attempt(lease / 4, renew)).await {
-                Ok(Ok(response)) if response.succeeded() => (until, cause) = (asked + lease, EtcdError::Deposed),
+                Ok(Ok(response)) if response.succeeded() => (until, failure) = (asked + lease, None),
                 Ok(Ok(_) | Err(EtcdError::Deposed)) => return EtcdError::Deposed,
-                Ok(Err(error)) => cause = error,
-                Err(_) => return cause,
+                Ok(Err(error)) => failure = Some(error),
+                Err(_) => return failure.unwrap_or(EtcdError::Deposed),
             }
-            sleep(if matches!(cause, EtcdError::Deposed) { lease / RENEWALS_A_LEASE } else { POLL / 2 }).await;
+            sleep(if failure.is_some() { RETRY_PAUSE } else { lease / RENEWALS_A_LEASE }).await;
         }
     }
 }

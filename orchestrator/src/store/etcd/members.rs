@@ -17,7 +17,7 @@ use tonic::{Code, Status};
 /// For how long a call is repeated.
 const PATIENCE: Duration = Duration::from_secs(20);
 pub(super) const CALL_TIMEOUT: Duration = Duration::from_secs(3);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum EtcdError {
