@@ -113,6 +113,19 @@ fn status_lists_a_failure_and_retry_runs_only_that_cell() {
 }
 
 #[test]
+fn a_watch_outlasts_a_frozen_orchestrator() {
+    let farm = Farm::new("");
+    farm.output("submit sweep.toml");
+    let mut watch = farm.start("watch 1");
+    watch.wait_for("waiting for a worker");
+    farm.server.signal(Signal::STOP);
+    watch.wait_for("trying again");
+    farm.server.signal(Signal::CONT);
+    let _worker = farm.worker();
+    assert!(watch.succeed().stdout.contains("16 of 16 cells done"));
+}
+
+#[test]
 fn names_stay_text() {
     let farm = Farm::new("");
     let project = &farm.project;

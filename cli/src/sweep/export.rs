@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use evgraft_core::{id::ArtifactId, settings::Settings, spec::Sweep, stored::Stored};
 use evgraft_corpus::Corpus;
 use evgraft_orchestrator::{
@@ -85,7 +85,10 @@ impl Harvest {
             cells.record(&cell);
         }
         status.tally = cells.tally(status.tally.reused);
-        client.fetch_details(&mut cells).await?;
+        match client.fetch_details(&mut cells).await {
+            Err(error) if error.is_lost_artifact() => bail!("{error}; `evgraft sweep retry {id}` computes it again"),
+            fetched => fetched?,
+        }
         let (train, scored) = (corpus(client, sweep.train()).await?, corpus(client, sweep.scored()).await?);
         Ok((Self { sweep, cells, train, scored, origin }, status))
     }

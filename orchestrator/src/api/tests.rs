@@ -1,6 +1,7 @@
 //! The services over a real socket and store, with the test playing the worker.
 
 mod jobs;
+mod results;
 mod workers;
 
 use std::{fs, io::Cursor, path::Path, time::Duration};

@@ -27,9 +27,15 @@ impl From<FleetError> for Status {
             FleetError::SearchRunning(_) => Code::FailedPrecondition,
             FleetError::Artifact(ArtifactError::Missing(_) | ArtifactError::Damaged(_)) => Code::FailedPrecondition,
             FleetError::BadResult(_) | FleetError::Store(StoreError::Record { .. }) => Code::DataLoss,
-            // The next leader's store may well work.
-            FleetError::Store(_) | FleetError::Artifact(ArtifactError::Unavailable(_)) => Code::Unavailable,
-            FleetError::Artifact(_) | FleetError::NotFreed { .. } | FleetError::Internal(_) => Code::Internal,
+            FleetError::Store(StoreError::Unavailable(_)) | FleetError::Artifact(ArtifactError::Unavailable(_)) => {
+                Code::Unavailable
+            }
+            FleetError::Artifact(ArtifactError::Io(error)) if error.kind() == std::io::ErrorKind::StorageFull => {
+                Code::ResourceExhausted
+            }
+            FleetError::Store(_) | FleetError::Artifact(_) | FleetError::NotFreed { .. } | FleetError::Internal(_) => {
+                Code::Internal
+            }
         };
         let message = error.to_string();
         Self::new(code, &message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)])

@@ -42,7 +42,7 @@ impl Fleet {
         tokio::spawn(cancel).await?
     }
 
-    /// Runs the failed cells again, and those that a cancelled job never got to. A cell that is done stays so.
+    /// Runs the failed cells again, and those whose results were lost or that a cancelled job never got to.
     pub async fn retry(self: Arc<Self>, id: JobId) -> Result<JobStatus, FleetError> {
         let retry = async move {
             let _turn = self.turn(id).await?;
@@ -58,25 +58,25 @@ impl Fleet {
         let (record, failed) = {
             let mut state = self.state.lock().await;
             let job = state.job(id)?;
-            let Tally { cells, done, failed, .. } = job.record.tally;
-            if done == cells || (job.is_running() && failed == 0) {
-                return Ok(());
-            }
             let failed =
                 job.cells.as_ref().filter(|_| job.is_running()).map(|cells| cells.failed().collect::<Vec<_>>());
-            (JobRecord { state: JobState::Running, ended: None, ..job.record.clone() }, failed)
+            (job.record.clone(), failed)
         };
-        // More of a running job's cells may be failing right now, so only the known failures are taken back.
         let reopening = match failed {
+            Some(failed) if failed.is_empty() => return Ok(()),
+            // More of a running job's cells may be failing right now, so only the known failures are taken back.
             Some(failed) => {
                 self.records.forget_failures(id, &failed).await?;
                 Reopening::Failed(failed)
             }
+            // By the store and not by the tally, since a result may have been lost.
+            None if record.state == JobState::Succeeded && plan.estimate().tasks_to_run == 0 => return Ok(()),
             None => {
                 self.records.forget_all_failures(id).await?;
                 Reopening::Afresh(plan.cells(Vec::new()))
             }
         };
+        let record = JobRecord { state: JobState::Running, ended: None, ..record };
         self.records.update_job(&record).await?;
         tracing::info!("retrying sweep {id}");
 

@@ -134,6 +134,45 @@ async fn a_running_sweep_can_be_retried_and_a_cancelled_one_rejoins_a_shared_tas
 }
 
 #[tokio::test]
+async fn a_retry_makes_a_lost_result_again() {
+    let farm = Farm::start().await;
+    let mut worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
+    let result = farm.finish(&mut worker, 1).await;
+    fs::remove_file(farm.folder.path().join(result.to_string())).unwrap();
+    assert_eq!(farm.retry().await.done, 0);
+    worker.answer(success()).await;
+    assert_eq!(farm.watch("", usize::MAX).await.1.status.unwrap().state(), v1::SweepState::Succeeded);
+}
+
+#[tokio::test]
+async fn sweeps_that_are_submitted_during_deletions_keep_their_results() {
+    let farm = Farm::start().await;
+    let mut worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
+    tokio::spawn(async move {
+        loop {
+            worker.answer(success()).await;
+        }
+    });
+    let sweep = farm.sweep("lookup", 2).await;
+    farm.submit(&sweep, "").await.unwrap();
+    for earlier in 1..30 {
+        farm.cancel(earlier).await;
+        let submit = async {
+            // Each round meets the collection at another of its steps.
+            for _ in 0..earlier % 6 {
+                farm.keys("").await;
+            }
+            farm.submit(&sweep, "").await.unwrap()
+        };
+        let (deleted, status) = tokio::join!(farm.delete(earlier), submit);
+        deleted.unwrap();
+        farm.await_end(status.sweep_id).await;
+        let plan = farm.sweeps().plan_sweep(v1::PlanSweepRequest { sweep_json: sweep.clone() }).await.unwrap();
+        assert_eq!(plan.get_ref().stored_cells, 2, "round {earlier}");
+    }
+}
+
+#[tokio::test]
 async fn deleting_a_sweep_frees_what_only_it_used() {
     let farm = Farm::start().await;
     let mut worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
@@ -170,7 +209,8 @@ async fn a_pack_stays_while_any_result_in_it_is_used() {
 #[tokio::test]
 async fn a_deletion_that_was_cut_short_finishes_after_a_restart() {
     let mut farm = Farm::start().await;
-    let result = farm.finish(&mut farm.worker(PROTOCOL_VERSION).await.unwrap(), 1).await;
+    let mut worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
+    let result = farm.finish(&mut worker, 1).await;
     farm.records.delete_job(&farm.records.jobs().await.unwrap()[0]).await.unwrap();
     farm.restart().await;
     let again = v1::DeleteSweepRequest { sweep_id: 1, wait: true, allow_missing: true };
