@@ -1,6 +1,7 @@
 //! End-to-end tests that drive the real binary. They are one target, so that it is linked once.
 
 mod cluster;
+mod dashboard;
 mod faults;
 mod jobs;
 mod process;

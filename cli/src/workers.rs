@@ -48,14 +48,6 @@ fn compute(amount: Amount) -> f64 {
     f64::from(amount.compute) / 1000.0
 }
 
-fn state(load: &Load) -> &'static str {
-    match load {
-        Load { draining: true, .. } => "draining",
-        Load { tasks: 0, .. } => "idle",
-        _ => "working",
-    }
-}
-
 fn to_json(WorkerStatus { id, name, machine, version, load }: &WorkerStatus) -> Value {
     let resources = |Capacity { host, devices }: &Capacity| {
         let device = |&device: &Amount| json!({"share": compute(device), "memory_mib": device.memory_mib});
@@ -66,7 +58,7 @@ fn to_json(WorkerStatus { id, name, machine, version, load }: &WorkerStatus) -> 
         "name": name,
         "machine": machine,
         "version": version,
-        "state": state(load),
+        "state": load.state(),
         "tasks": load.tasks,
         "capacity": resources(&load.capacity),
         "used": resources(&load.used),
@@ -85,7 +77,7 @@ fn table(workers: &[WorkerStatus]) -> String {
             printable(name),
             printable(machine),
             printable(version),
-            state(load).into(),
+            load.state().into(),
             tasks.to_string(),
             format!("{}/{}", compute(used.host), compute(capacity.host)),
             format!("{}/{}", used.host.memory_mib, capacity.host.memory_mib),

@@ -10,3 +10,4 @@ pub mod plan;
 pub mod report;
 pub mod schedule;
 pub mod store;
+mod web;

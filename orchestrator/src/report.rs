@@ -18,6 +18,7 @@ use std::{io, path::PathBuf};
 pub use board::{CellState, Scoreboard};
 use evgraft_core::{outcome::Mention, spec::Invalid, stored::StoredError};
 use evgraft_corpus::{ByteSpan, Corpus, Document};
+pub(crate) use page::live;
 pub use search::SearchResults;
 
 /// All that a report is made from.
@@ -77,10 +78,10 @@ fn span_of(mention: &Mention) -> ByteSpan {
 }
 
 /// A count and its noun, as in "1 draw" and "2,171 documents".
-fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-fn grouped(count: usize) -> String {
+pub(crate) fn grouped(count: usize) -> String {
     if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
 }

@@ -27,7 +27,7 @@ use super::{
     export::check_writable,
     progress::{Gauge, Progress},
     session::{Remote, Target, block_on},
-    show::{counted, print_json, state_name},
+    show::{counted, print_json},
 };
 use crate::{options::Options, signals::Interrupts, terminal::say};
 
@@ -190,7 +190,7 @@ fn exit_code(status: &SearchStatus) -> ExitCode {
 /// A search in one line.
 fn describe(status: &SearchStatus) -> String {
     let SearchStatus { id, runs_ended, runs_failed, .. } = status;
-    let (name, state, runs) = (quoted(&status.name), state_name(status.state), counted(status.runs, "trial run"));
+    let (name, state, runs) = (quoted(&status.name), status.state.name(), counted(status.runs, "trial run"));
     let best = status.best.map(|Ranked { trial, f1, .. }| format!("; trial {trial} is best, with dev F1 {f1:.1}"));
     let cause = status.cause.as_ref().filter(|_| status.state == JobState::Failed).map(|cause| format!("; {cause}"));
     let notes = printable(&best.into_iter().chain(cause).collect::<String>());
@@ -202,7 +202,7 @@ fn to_json(status: &SearchStatus) -> Value {
         "id": status.id,
         "name": status.name,
         "owner": status.owner,
-        "state": state_name(status.state),
+        "state": status.state.name(),
         "runs": status.runs,
         "runs_ended": status.runs_ended,
         "runs_failed": status.runs_failed,

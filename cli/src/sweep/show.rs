@@ -12,7 +12,7 @@ use evgraft_core::{
 use evgraft_orchestrator::{
     api::{Client, Description},
     fleet::{CellOutcome, CellReport, JobFilter, JobStatus},
-    schedule::{JobId, Waiting},
+    schedule::JobId,
     store::{JobState, Tally},
 };
 use evgraft_proto::Timestamp;
@@ -21,13 +21,6 @@ use serde_json::{Value, json};
 
 use super::session::Target;
 use crate::{options::Options, terminal::say};
-
-const STATES: [(JobState, &str); 4] = [
-    (JobState::Running, "running"),
-    (JobState::Succeeded, "succeeded"),
-    (JobState::Failed, "failed"),
-    (JobState::Cancelled, "cancelled"),
-];
 
 /// List sweeps, newest first
 #[derive(clap::Args)]
@@ -39,7 +32,7 @@ pub struct List {
     #[arg(long, value_name = "NAME")]
     owner: Option<String>,
     /// Only the sweeps in this state
-    #[arg(long, value_name = "STATE", value_parser = STATES.map(|(_, name)| name), ignore_case = true)]
+    #[arg(long, value_name = "STATE", value_parser = JobState::ALL.map(JobState::name), ignore_case = true)]
     only: Option<String>,
     /// List the trials of this search, which are otherwise left out
     #[arg(long, value_name = "ID")]
@@ -69,8 +62,8 @@ pub struct Status {
 
 pub async fn list(arguments: List, options: &Options, settings: &Settings) -> anyhow::Result<()> {
     let List { target, owner, only, search, limit, json } = arguments;
-    let state = only.and_then(|only| STATES.into_iter().find(|(_, name)| name.eq_ignore_ascii_case(&only)));
-    let filter = JobFilter { owner, state: state.map(|(state, _)| state), search };
+    let state = only.and_then(|only| JobState::ALL.into_iter().find(|state| state.name().eq_ignore_ascii_case(&only)));
+    let filter = JobFilter { owner, state, search };
     let list = async |client: &mut Client| Ok(client.jobs(filter, limit.unwrap_or(usize::MAX)).await?);
     let jobs = target.open(options, settings).await?.with(list).await?;
     if json {
@@ -82,7 +75,7 @@ pub async fn list(arguments: List, options: &Options, settings: &Settings) -> an
     }
     let row = |job: &JobStatus| {
         let Tally { cells, done, failed, .. } = job.tally;
-        let (id, state, done) = (job.id.to_string(), state_name(job.state).into(), format!("{done}/{cells}"));
+        let (id, state, done) = (job.id.to_string(), job.state.name().into(), format!("{done}/{cells}"));
         let (owner, name) = (printable(&job.owner), printable(&job.name));
         [id, state, done, failed.to_string(), job.priority.to_string(), ago(job.submitted), owner, name]
     };
@@ -105,18 +98,10 @@ pub async fn status(arguments: Status, options: &Options, settings: &Settings) -
         Ok((client.cells(status.id, Some(limit)).await?, status, waiting))
     };
     let (failures, status, waiting) = arguments.target.open(options, settings).await?.with(ask).await?;
-    let Waiting { running, no_worker, too_large, busy, dependency, backoff } = waiting;
-    let tasks = [
-        ("running", running, "running"),
-        ("no_worker", no_worker, "waiting for a worker to connect"),
-        ("too_large", too_large, "waiting for a larger worker, as none has the cores, memory or device"),
-        ("busy", busy, "waiting while the workers are busy"),
-        ("dependency", dependency, "waiting for another task"),
-        ("backoff", backoff, "waiting a moment after a fault or a change of orchestrator"),
-    ];
+    let tasks = [("running", waiting.running, "running")].into_iter().chain(waiting.reasons());
     if arguments.json {
         let mut value = to_json(&status);
-        value["tasks"] = tasks.into_iter().map(|(key, count, _)| (key, count)).collect();
+        value["tasks"] = tasks.map(|(key, count, _)| (key, count)).collect();
         value["failures"] = failures.iter().map(cell_json).collect();
         return print_json(&value);
     }
@@ -125,7 +110,7 @@ pub async fn status(arguments: Status, options: &Options, settings: &Settings) -
     let owner = if status.owner.is_empty() { String::new() } else { format!(" by {}", quoted(&status.owner)) };
     let ended = status.ended.map(|time| format!(", ended {}", ago(time))).unwrap_or_default();
     writeln!(out, "submitted {}{owner} at priority {}{ended}", ago(status.submitted), status.priority)?;
-    for (_, count, words) in tasks.into_iter().filter(|&(_, count, _)| count > 0) {
+    for (_, count, words) in tasks.filter(|&(_, count, _)| count > 0) {
         writeln!(out, "{} {words}", counted(count, "task"))?;
     }
     failures.iter().filter_map(failure).try_for_each(|line| writeln!(out, "{line}"))?;
@@ -133,10 +118,6 @@ pub async fn status(arguments: Status, options: &Options, settings: &Settings) -
         0 => Ok(()),
         more => Ok(writeln!(out, "{} not shown: raise --failures", counted(more, "failure"))?),
     }
-}
-
-pub fn state_name(state: JobState) -> &'static str {
-    STATES.into_iter().find(|&(other, _)| other == state).map_or("", |(_, name)| name)
 }
 
 fn ago(time: SystemTime) -> String {
@@ -149,7 +130,7 @@ pub fn counted(count: u32, noun: &str) -> String {
 
 /// A sweep in one line.
 pub fn describe(JobStatus { id, name, state, tally: Tally { cells, done, reused, failed }, .. }: &JobStatus) -> String {
-    let (name, state, cells) = (quoted(name), state_name(*state), counted(*cells, "cell"));
+    let (name, state, cells) = (quoted(name), state.name(), counted(*cells, "cell"));
     format!("sweep {id} {name}, {state}: {done} of {cells} done ({reused} reused), {failed} failed")
 }
 
@@ -167,7 +148,7 @@ pub fn to_json(status: &JobStatus) -> Value {
         "owner": status.owner,
         "priority": status.priority,
         "search": status.search,
-        "state": state_name(status.state),
+        "state": status.state.name(),
         "submitted": time(status.submitted),
         "ended": status.ended.map(time),
         "cells": status.tally.cells,

@@ -25,6 +25,7 @@ use super::{
     rights::{self, METHODS, Needs},
     services,
 };
+use crate::web::Dashboard;
 
 /// How long a connection may stay without showing a valid token.
 const STRANGER_TIME: Duration = Duration::from_secs(30);
@@ -73,6 +74,7 @@ pub(super) struct Gate {
     access: Arc<Access>,
     role: Role,
     grpc: Router,
+    dashboard: Dashboard,
 }
 
 impl Gate {
@@ -93,7 +95,8 @@ impl Gate {
         };
         let routes =
             routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
-        Ok(Self { access, role, grpc: routes.prepare().into_axum_router() })
+        let dashboard = Dashboard::new(access.clone(), role.clone());
+        Ok(Self { access, role, dashboard, grpc: routes.prepare().into_axum_router() })
     }
 
     pub async fn answer(&self, request: Request, visitor: &Visitor) -> Response {
@@ -112,6 +115,7 @@ impl Gate {
             };
         }
         let digest = bearer(request.headers()).map(|token| token.digest());
+        let digest = if is_grpc { digest } else { digest.or_else(|| self.dashboard.session(&request)) };
         let caller = self.access.caller(digest.as_ref());
         if let Some(caller) = &caller {
             // A server without tokens takes any, and must not keep them all.
@@ -121,7 +125,7 @@ impl Gate {
         let mut response = if is_grpc {
             self.call(request, caller).await.unwrap_or_else(Status::into_http)
         } else {
-            StatusCode::NOT_FOUND.into_response()
+            self.dashboard.answer(request, caller).await
         };
         if let Some(leader) = self.role.leader_url().and_then(|url| HeaderValue::try_from(url).ok()) {
             response.headers_mut().insert(LEADER_KEY, leader);

@@ -1,5 +1,8 @@
 //! The socket: accepts connections, shakes hands, and closes those that have no business here.
 
+#[cfg(test)]
+mod tests;
+
 use std::{convert::Infallible, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use hyper_util::{
@@ -7,6 +10,7 @@ use hyper_util::{
     server::conn::auto,
     service::TowerToHyperService,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpSocket, TcpStream},
@@ -43,6 +47,7 @@ impl Listener {
     /// Refuses an address that `access` does not protect well enough, before it binds.
     pub fn bind(address: SocketAddr, access: Access) -> Result<Self, ServeError> {
         access.check_address(address)?;
+        allow_many_files();
         let bind = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -99,6 +104,13 @@ impl Listener {
             }
         }
     }
+}
+
+/// A connection is a file, and the usual soft limit of 1,024 is below what a large farm has. If the system refuses,
+/// connections past the limit wait, with a warning.
+fn allow_many_files() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 }
 
 struct Server {

@@ -11,6 +11,7 @@ mod export;
 mod graph;
 mod job;
 mod lifecycle;
+mod monitor;
 mod queries;
 mod save;
 mod searches;
@@ -31,6 +32,8 @@ use evgraft_core::id::{ArtifactId, TaskId};
 pub use export::Prediction;
 use job::Job;
 pub use job::{CellOutcome, CellReport, JobStatus};
+use monitor::Monitor;
+pub use monitor::{Attempts, Incident, Totals};
 pub use queries::{Changes, Cursor, JobFilter, MOST_A_PAGE};
 use rustc_hash::FxHashMap;
 use save::Unsaved;
@@ -128,6 +131,7 @@ struct State {
     live: FxHashMap<TaskId, Live>,
     sessions: FxHashMap<WorkerId, Session>,
     last_worker: WorkerId,
+    monitor: Monitor,
     unsaved: Unsaved,
     /// Jobs that may have no task left.
     idle_jobs: mpsc::UnboundedSender<JobId>,
@@ -192,6 +196,7 @@ impl Fleet {
             live: FxHashMap::default(),
             sessions: FxHashMap::default(),
             last_worker: WorkerId(0),
+            monitor: Monitor::default(),
             unsaved: Unsaved::default(),
             idle_jobs: idle_sender,
             journals: Vec::new(),

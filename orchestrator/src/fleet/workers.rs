@@ -137,12 +137,18 @@ impl Fleet {
         let mut state = self.state.lock().await;
         if let Some(session) = state.close_session(worker) {
             tracing::info!("worker {} left", quoted(&session.greeting.name));
+            if state.scheduler.load(worker).is_some_and(|load| load.tasks > 0) {
+                state.monitor.note_lost(&session.greeting.name, "its connection ended while it had tasks");
+            }
         }
         state.tell(Event::WorkerLost(worker));
     }
 
     pub async fn report(&self, worker: WorkerId, attempt: Attempt, reports: Vec<TaskReport>) {
         let mut state = self.state.lock().await;
+        if let Some(name) = state.sessions.get(&worker).map(|session| session.greeting.name.clone()) {
+            state.note_reports(&name, &reports);
+        }
         let mut outputs = FxHashMap::default();
         let mut keep_output = |TaskReport { task, took, outcome }| {
             let outcome = outcome.and_then(|output| state.check_output(task, output)).map(|output| {
@@ -197,6 +203,7 @@ impl State {
                 }
                 Effect::Expired(worker) => {
                     if let Some(session) = self.close_session(worker) {
+                        self.monitor.note_lost(&session.greeting.name, "it stopped answering, and lost its lease");
                         tracing::warn!(
                             "worker {} stopped answering, so its tasks go elsewhere",
                             quoted(&session.greeting.name)

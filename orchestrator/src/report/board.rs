@@ -65,8 +65,24 @@ impl Scoreboard {
         if expected != found {
             return Err(ReportError::CellCount { expected, found });
         }
+        Ok(Self::of(sweep, states))
+    }
+
+    /// A board that [`Scoreboard::set`] fills in as cells end.
+    pub(crate) fn pending(sweep: Sweep) -> Self {
+        let states = vec![CellState::Pending; sweep.experiment().cell_count()];
+        Self::of(sweep, states)
+    }
+
+    fn of(sweep: Sweep, states: Vec<CellState>) -> Self {
         let targets = sweep.experiment().target_names().into_iter().map(String::from).collect();
-        Ok(Self { sweep, targets, states })
+        Self { sweep, targets, states }
+    }
+
+    pub(crate) fn set(&mut self, cell: usize, state: CellState) {
+        if let Some(slot) = self.states.get_mut(cell) {
+            *slot = state;
+        }
     }
 
     pub(super) fn experiment(&self) -> &Experiment {
@@ -87,8 +103,12 @@ impl Scoreboard {
 
     /// The cells that differ only in their draw.
     pub(super) fn draws(&self, method: usize, target: usize, size: usize) -> &[CellState] {
-        let row = (method * self.targets.len() + target) * self.experiment().seeds.len() + size;
-        &self.states[row * self.draw_count()..][..self.draw_count()]
+        &self.states[self.first_cell(method, target, size)..][..self.draw_count()]
+    }
+
+    /// The number of the first of [`Scoreboard::draws`].
+    pub(super) fn first_cell(&self, method: usize, target: usize, size: usize) -> usize {
+        ((method * self.targets.len() + target) * self.experiment().seeds.len() + size) * self.draw_count()
     }
 
     pub(super) fn cells(&self) -> impl Iterator<Item = (Place, &CellState)> {

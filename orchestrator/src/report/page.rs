@@ -1,6 +1,7 @@
 //! `report.html`: one file that needs no network and no script.
 
 mod chart;
+pub(crate) mod live;
 mod mistakes;
 mod provenance;
 mod scores;

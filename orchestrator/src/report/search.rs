@@ -105,6 +105,11 @@ impl<'a> SearchResults<'a> {
         Ok(sheet.flush()?)
     }
 
+    /// The page's ranking, for the dashboard; `None` until a trial is scored.
+    pub(crate) fn ranking(&self) -> Option<maud::Markup> {
+        (!self.study().best_at(0).is_empty()).then(|| page::ranking(self))
+    }
+
     /// The best trials, as a table for the terminal.
     pub fn table(&self) -> String {
         let (search, ranking) = (self.search(), self.study().ranking());

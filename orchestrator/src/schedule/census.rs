@@ -19,6 +19,18 @@ pub struct Waiting {
 }
 
 impl Waiting {
+    /// For each reason to wait: its key in JSON and metrics, how many tasks it holds, and the words after "tasks".
+    pub fn reasons(self) -> [(&'static str, u32, &'static str); 5] {
+        let Self { running: _, no_worker, too_large, busy, dependency, backoff } = self;
+        [
+            ("no_worker", no_worker, "waiting for a worker to connect"),
+            ("too_large", too_large, "waiting for a larger worker, as none has the cores, memory or device"),
+            ("busy", busy, "waiting while the workers are busy"),
+            ("dependency", dependency, "waiting for another task"),
+            ("backoff", backoff, "waiting a moment after a fault or a change of orchestrator"),
+        ]
+    }
+
     /// The count that a task in this state adds to. Why a ready task waits depends on the workers of the moment.
     pub(super) fn count_of(&mut self, state: State) -> Option<&mut u32> {
         match state {
@@ -38,6 +50,16 @@ pub struct Load {
     /// The tasks that it has been given and has not reported on.
     pub tasks: u32,
     pub draining: bool,
+}
+
+impl Load {
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self { draining: true, .. } => "draining",
+            Self { tasks: 0, .. } => "idle",
+            _ => "working",
+        }
+    }
 }
 
 impl Scheduler {

@@ -72,7 +72,7 @@ fn failures(results: &SearchResults) -> Option<Markup> {
     })
 }
 
-fn ranking(results: &SearchResults) -> Markup {
+pub(super) fn ranking(results: &SearchResults) -> Markup {
     let (ranking, winner, resource) =
         (results.study().ranking(), results.study().winner(), results.search().resource());
     html! {
