@@ -28,15 +28,15 @@ use crate::{options::Options, terminal::say};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  evgraft sweep export 7 --out out --server http://127.0.0.1:7070")]
 pub struct Arguments {
-    id: u64,
+    pub id: u64,
     /// The folder for the results
     #[arg(long, value_name = "DIR")]
-    out: PathBuf,
+    pub out: PathBuf,
     /// Leave out each cell's files of predictions and losses
     #[arg(long)]
-    no_cells: bool,
+    pub no_cells: bool,
     #[command(flatten)]
-    target: Target,
+    pub target: Target,
 }
 
 /// All that the files are made from.

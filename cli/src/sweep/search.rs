@@ -5,7 +5,6 @@ mod start;
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
     process::ExitCode,
 };
 
@@ -24,7 +23,7 @@ use serde_json::{Value, json};
 pub(super) use start::{Run, print_plan, submit, trial_corpora};
 
 use super::{
-    export::check_writable,
+    export::{self, check_writable},
     progress::{Gauge, Progress},
     session::{Remote, Target, block_on},
     show::{counted, print_json},
@@ -68,17 +67,7 @@ pub enum Command {
     },
     /// Write a search's trials.csv and search.html as they stand, and the winner's spec and results
     #[command(after_help = "Example:\n  evgraft search export 1 --out out --server http://127.0.0.1:7070")]
-    Export {
-        id: u64,
-        /// The folder for the results
-        #[arg(long, value_name = "DIR")]
-        out: PathBuf,
-        /// Leave out each cell's files of predictions and losses
-        #[arg(long)]
-        no_cells: bool,
-        #[command(flatten)]
-        target: Target,
-    },
+    Export(export::Arguments),
     /// Remove a search and its sweeps for good
     #[command(after_help = "Example:\n  evgraft search delete 1 --server http://127.0.0.1:7070")]
     Delete {
@@ -111,7 +100,7 @@ pub fn run(command: Command, options: &Options, settings: &Settings) -> anyhow::
             let status = block_on(async { Ok(remote.connect(settings).await?.cancel_search(id).await?) })?;
             writeln!(io::stdout(), "{}", describe(&status))?;
         }
-        Command::Export { id, out, no_cells, target } => {
+        Command::Export(export::Arguments { id, out, no_cells, target }) => {
             let (outputs, fetched) = ask(&target, options, settings, async |client| Outputs::fetch(client, id).await)?;
             check_writable(&out)?;
             outputs.write(&out, !no_cells).and(fetched)?;

@@ -2,6 +2,7 @@
 
 mod jobs;
 mod results;
+mod searches;
 mod workers;
 
 use std::{fs, io::Cursor, path::Path, time::Duration};
