@@ -86,12 +86,16 @@ impl Project {
         paths.filter(|path| path.is_file()).collect()
     }
 
-    /// Starts evgraft in this folder, with its own cache and a full log.
-    pub fn start(&self, arguments: &str) -> Running {
+    /// evgraft in this folder, with its own cache and a full log.
+    pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_evgraft"));
         command.args(arguments.split(' ')).current_dir(self.0.path());
         command.env_clear().env("EVGRAFT_CACHE", "cache").env("EVGRAFT_LOG", "debug");
-        Running::start(command)
+        command
+    }
+
+    pub fn start(&self, arguments: &str) -> Running {
+        Running::start(self.command(arguments))
     }
 
     pub fn start_sweep(&self, flags: &str) -> Running {
@@ -119,7 +123,7 @@ impl Project {
 }
 
 /// Four sentences a document, each with one trigger.
-fn corpus(sentences: std::ops::Range<usize>) -> String {
+pub fn corpus(sentences: std::ops::Range<usize>) -> String {
     let line = |number: usize| {
         let mut tokens: Vec<&str> = (0..7).map(|place| FILLERS[(number * 5 + place * (number % 4 + 1)) % 11]).collect();
         let ((label, words), start) = (TRIGGERS[number % 3], 1 + number % 5);

@@ -1,6 +1,7 @@
 //! The `evgraft` binary: arguments in, calls out, progress on the terminal.
 
 mod corpus;
+mod credentials;
 mod local;
 mod options;
 mod serve;
@@ -8,10 +9,12 @@ mod signals;
 mod sweep;
 mod terminal;
 mod worker;
+mod workers;
 
 use std::{io, process::ExitCode};
 
 use clap::Parser;
+use evgraft_core::security::hide_tokens;
 use options::Options;
 
 #[derive(Parser)]
@@ -28,11 +31,19 @@ enum Command {
     /// Compare methods and numbers of seeds on an annotated corpus
     #[command(subcommand)]
     Sweep(sweep::Command),
+    /// Manage searches for the best settings, which `sweep run` starts from a spec with a `[search]` table
+    #[command(subcommand)]
+    Search(sweep::search::Command),
     /// Look into corpus files
     #[command(subcommand)]
     Corpus(corpus::Command),
+    /// Make the certificates and tokens that a farm needs to serve other hosts
+    #[command(subcommand)]
+    Credentials(credentials::Command),
     Serve(serve::Arguments),
     Worker(worker::Arguments),
+    Workers(workers::Arguments),
+    Upload(sweep::upload::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -40,7 +51,7 @@ fn main() -> ExitCode {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        terminal::say(format_args!("error: {error}"));
+        terminal::say(hide_tokens(&format!("error: {error}")));
         ExitCode::FAILURE
     })
 }
@@ -51,9 +62,13 @@ fn run(Arguments { command, options }: Arguments) -> anyhow::Result<ExitCode> {
     terminal::start_logging(settings.log.as_deref(), is_service)?;
     match command {
         Command::Sweep(command) => return sweep::run(command, &options, &settings),
+        Command::Search(command) => return sweep::search::run(command, &options, &settings),
+        Command::Upload(arguments) => sweep::upload::run(arguments, &settings)?,
         Command::Corpus(command) => corpus::run(command)?,
+        Command::Credentials(command) => credentials::run(command)?,
         Command::Serve(arguments) => serve::run(arguments, &options, &settings)?,
         Command::Worker(arguments) => worker::run(arguments, &options, &settings)?,
+        Command::Workers(arguments) => workers::run(arguments, &settings)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -6,6 +6,7 @@ mod corpus_facts;
 mod files;
 mod mistakes;
 mod page;
+mod search;
 mod sheet;
 mod summary;
 mod terminal;
@@ -15,8 +16,10 @@ mod tests;
 use std::{io, path::PathBuf};
 
 pub use board::{CellState, Scoreboard};
-use evgraft_core::{outcome::Mention, stored::StoredError};
+use evgraft_core::{outcome::Mention, spec::Invalid, stored::StoredError};
 use evgraft_corpus::{ByteSpan, Corpus, Document};
+pub(crate) use page::live;
+pub use search::SearchResults;
 
 /// All that a report is made from.
 #[derive(Clone, Copy)]
@@ -42,6 +45,8 @@ pub enum ReportError {
     Write { path: PathBuf, error: io::Error },
     #[error("{}: {error}; remove its folder to have the cells' files written anew", path.display())]
     Manifest { path: PathBuf, error: StoredError },
+    #[error("cannot write best.toml: {0}")]
+    Winner(Invalid),
 }
 
 impl<'a> Results<'a> {
@@ -73,10 +78,10 @@ fn span_of(mention: &Mention) -> ByteSpan {
 }
 
 /// A count and its noun, as in "1 draw" and "2,171 documents".
-fn counted(count: usize, noun: &str) -> String {
+pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-fn grouped(count: usize) -> String {
+pub(crate) fn grouped(count: usize) -> String {
     if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
 }
