@@ -12,6 +12,7 @@ fn a_wrong_spec_is_refused_before_the_vectors_are_read() {
         ("[0, 4]", "[0, 21]", &["asks for 21", "largest valid size is 20"]),
         ("test.jsonl", "empty.jsonl", &["empty.jsonl"]),
         ("test.jsonl", "absent.jsonl", &["absent.jsonl"]),
+        ("[corpus]", "[corpus]\ndev = 'absent.jsonl'", &["`corpus.dev`", "absent.jsonl"]),
     ] {
         let project = Project::new();
         project.write("empty.jsonl", "");
@@ -19,6 +20,14 @@ fn a_wrong_spec_is_refused_before_the_vectors_are_read() {
         project.start_sweep("--out out").fail(expected);
         assert!(!project.path("out").exists() && !project.path("cache").exists(), "{new}");
     }
+}
+
+#[test]
+fn inputs_that_would_mislead_are_refused_or_named() {
+    let project = Project::new();
+    project.edit("sweep.toml", "test.jsonl", "train.jsonl");
+    project.write("vectors.txt", "/c/en/the 0.1 0.2\n/c/en/a 0.3 0.4\n");
+    project.start_sweep("--out out").fail(&["100% of the scored sentences", "know none of the training set's words"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use evgraft_core::settings::Settings;
 use evgraft_proto::Servers;
 use tokio::runtime::Builder;
 
-use crate::{block_on, options::Options, signals::StopRequests};
+use crate::{block_on, options::Options, signals::StopRequests, sweep::Remote};
 
 /// Run tasks for an orchestrator
 ///
@@ -16,9 +16,8 @@ use crate::{block_on, options::Options, signals::StopRequests};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  evgraft worker --server http://127.0.0.1:7070 --slots 4")]
 pub struct Arguments {
-    /// The orchestrator's address; repeat it to name others to try
-    #[arg(long, value_name = "URL", required = true)]
-    server: Vec<String>,
+    #[command(flatten)]
+    remote: Remote,
     /// `cpu` or `cuda:N`
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -34,7 +33,7 @@ pub struct Arguments {
 pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
     keep_candle_on_one_thread();
     let agent = evgraft_agent::Options {
-        servers: Servers::parse(&arguments.server, settings)?,
+        servers: Servers::parse(arguments.remote.required(settings)?, settings)?,
         name: arguments.name.unwrap_or_else(|| format!("pid {}", std::process::id())),
         device: arguments.device,
         slots: arguments.slots.unwrap_or_else(cores),

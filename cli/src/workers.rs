@@ -14,15 +14,14 @@ use evgraft_proto::{Servers, describe};
 use serde_json::{Value, json};
 use tokio::runtime::Builder;
 
-use crate::{block_on, terminal::say};
+use crate::{block_on, sweep::Remote, terminal::say};
 
 /// List the workers of a fleet, and how busy they are
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  evgraft workers --server http://127.0.0.1:7070")]
 pub struct Arguments {
-    /// The orchestrator's address; repeat it to name others to try
-    #[arg(long, value_name = "URL", required = true)]
-    server: Vec<String>,
+    #[command(flatten)]
+    remote: Remote,
     /// Print a JSON array in place of the table
     #[arg(long)]
     json: bool,
@@ -30,7 +29,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments, settings: &Settings) -> anyhow::Result<()> {
     let workers = block_on(Builder::new_current_thread(), async {
-        let connection = Servers::parse(&arguments.server, settings)?.connect().await?;
+        let connection = Servers::parse(arguments.remote.required(settings)?, settings)?.connect().await?;
         list_workers(connection).await.map_err(|status| anyhow!(describe(&status)))
     })?;
     if arguments.json {

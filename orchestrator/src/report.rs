@@ -16,6 +16,7 @@ mod tests;
 use std::{io, path::PathBuf};
 
 pub use board::{CellState, Scoreboard};
+pub use corpus_facts::shared_sentences;
 use evgraft_core::{outcome::Mention, spec::Invalid, stored::StoredError};
 use evgraft_corpus::{ByteSpan, Corpus, Document};
 pub(crate) use page::live;

@@ -92,6 +92,10 @@ impl Servers {
         let wrong = || ConnectError::BadAddress(address.into());
         let uri: Uri = address.trim().parse().map_err(|_| wrong())?;
         let authority = uri.authority().filter(|authority| !authority.as_str().contains('@')).ok_or_else(wrong)?;
+        // `HOST:` and `HOST:99999` parse, and would mean the scheme's default port.
+        if authority.port_u16().is_none() && authority.as_str() != authority.host() {
+            return Err(wrong());
+        }
         let loopback = is_loopback(authority.host());
         let encrypted = match uri.scheme_str() {
             Some("https") => true,
@@ -234,7 +238,9 @@ mod tests {
         for address in ["http://farm.test:1", "http://127.0.0.1.farm.test:1", "http://localhost.farm.test:1"] {
             assert!(matches!(url(address), Err(ConnectError::ClearText(_))), "{address}");
         }
-        assert!(matches!(url("http://localhost@farm.test:1"), Err(ConnectError::BadAddress(_))));
+        for address in ["http://localhost@farm.test:1", "https://farm.test:", "https://farm.test:99999"] {
+            assert!(matches!(url(address), Err(ConnectError::BadAddress(_))), "{address}");
+        }
     }
 
     #[test]

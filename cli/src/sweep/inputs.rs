@@ -1,8 +1,8 @@
 //! Reads and checks a spec and its files, cheapest first, and makes artifacts of them.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use evgraft_core::{
     folder::ArtifactFolder,
     settings::Settings,
@@ -14,7 +14,17 @@ use evgraft_language::{Imported, import_file, import_model};
 use evgraft_orchestrator::plan::{self, PlanError};
 use evgraft_proto::{ArtifactClient, TransferError};
 
-use super::{progress::spinner, search::trial_corpora, upload::Upload};
+use super::{doubts, progress::spinner, search::trial_corpora, upload::Upload};
+
+/// Opens a refusal whose counts are not those of the user's file.
+pub const WITH_DEV_CUT: &str = "with a fifth of the training documents cut out as dev, ";
+
+pub fn read_corpus(spec: &SweepSpec, path: &Path) -> anyhow::Result<Corpus> {
+    let mut corpus = evgraft_corpus::read(path)?;
+    let labels: HashSet<&str> = spec.experiment.types.values().flatten().map(String::as_str).collect();
+    corpus.take_as_triggers(|label| labels.contains(label));
+    Ok(corpus)
+}
 
 pub struct Inputs {
     pub spec_text: String,
@@ -30,12 +40,17 @@ impl Inputs {
     pub fn prepare(path: &Path, settings: &Settings) -> anyhow::Result<Self> {
         let spec = SweepSpec::load(path)?;
         let refuse = |error: PlanError| anyhow!("{}: {error}", path.display());
-        let train = evgraft_corpus::read(&spec.corpus.train)?;
+        let train = read_corpus(&spec, &spec.corpus.train)?;
         let (train, scored) = match spec.scored_path() {
-            Some(scored) => (train, evgraft_corpus::read(scored)?),
+            Some(scored) => (train, read_corpus(&spec, scored)?),
             None => plan::cut_dev(train, spec.experiment.random_seed).map_err(refuse)?,
         };
-        plan::check(&spec.experiment, &train, &scored).map_err(refuse)?;
+        let cut = if spec.scored_path().is_none() { WITH_DEV_CUT } else { "" };
+        plan::check(&spec.experiment, &train, &scored).map_err(|error| anyhow!("{}: {cut}{error}", path.display()))?;
+        if let Some(dev) = &spec.corpus.dev {
+            ensure!(dev.exists(), "{}: `corpus.dev` names {}, which does not exist", path.display(), dev.display());
+        }
+        doubts::warn_of_overlap(&train, &scored);
         let in_spec = |error| anyhow!("{}: {error}", path.display());
         let for_trials = spec.search.as_ref().map(|search| trial_corpora(&spec, search, &train));
         let (for_trials, sources) = (for_trials.transpose().map_err(in_spec)?, spec.sources()?);
@@ -47,6 +62,9 @@ impl Inputs {
             Some(VectorSource::Model(model)) => Some(import_model(model, &cache)?),
             Some(VectorSource::Random { .. }) | None => None,
         };
+        if let Some(imported) = &imported {
+            doubts::check_coverage(&train, imported).map_err(in_spec)?;
+        }
         let vectors = match spec.vectors {
             Some(VectorSource::Random { dim }) => Some(Vectors::Random { dim }),
             _ => imported.as_ref().map(|imported| Vectors::Artifact(imported.id)),

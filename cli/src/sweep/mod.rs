@@ -1,5 +1,6 @@
 //! `evgraft sweep`: runs experiments on a fleet, and manages them there.
 
+mod doubts;
 mod export;
 mod inputs;
 mod manage;
@@ -12,6 +13,7 @@ mod submit;
 pub mod upload;
 mod watch;
 
+pub use session::Remote;
 use std::process::ExitCode;
 
 use evgraft_core::settings::Settings;

@@ -90,8 +90,8 @@ impl Progress {
     }
 }
 
-/// By work and not by cells, since cells differ a thousandfold. The first hundredth is mostly start-up, so says nothing.
+/// By work and not by cells, since cells differ a thousandfold. The first twentieth is mostly start-up, so says nothing.
 fn time_left(status: Gauge, work_before: u64, elapsed: Duration) -> Option<Duration> {
     let ratio = status.work_left as f64 / status.work_done.saturating_sub(work_before) as f64;
-    (ratio < 100.0).then(|| elapsed.mul_f64(ratio))
+    (ratio < 20.0).then(|| elapsed.mul_f64(ratio))
 }

@@ -29,10 +29,14 @@ impl Remote {
         if self.server.is_empty() { &settings.server } else { &self.server }
     }
 
-    pub async fn connect(&self, settings: &Settings) -> anyhow::Result<Client> {
+    pub fn required<'a>(&'a self, settings: &'a Settings) -> anyhow::Result<&'a [String]> {
         let addresses = self.addresses(settings);
         ensure!(!addresses.is_empty(), "name the orchestrator with --server URL, or with the setting `server`");
-        Ok(Client::connect(addresses, settings).await?)
+        Ok(addresses)
+    }
+
+    pub async fn connect(&self, settings: &Settings) -> anyhow::Result<Client> {
+        Ok(Client::connect(self.required(settings)?, settings).await?)
     }
 }
 

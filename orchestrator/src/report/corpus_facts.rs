@@ -6,7 +6,7 @@ use evgraft_core::spec::Experiment;
 use evgraft_corpus::{Corpus, Stats};
 
 /// The scored sentences that are also in the training corpus, token for token.
-pub(super) fn shared_sentences(train: &Corpus, scored: &Corpus) -> usize {
+pub fn shared_sentences(train: &Corpus, scored: &Corpus) -> usize {
     let seen: HashSet<Vec<&str>> = sentences(train).collect();
     sentences(scored).filter(|sentence| seen.contains(sentence)).count()
 }

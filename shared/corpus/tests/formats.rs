@@ -253,3 +253,10 @@ fn a_file_joined_to_itself_is_refused() {
     let message = read_files(&[("a.jsonl", &line.repeat(2))]).unwrap_err().to_string();
     assert!(message.contains("repeats line 1"), "{message}");
 }
+
+#[test]
+fn a_text_that_lost_its_annotations_is_refused() {
+    let message =
+        read_files(&[("a.txt", "A."), ("a.ann", ""), ("b.txt", "B."), ("README.txt", "C.")]).unwrap_err().to_string();
+    assert!(message.contains("b.txt:1: this text has no annotation file") && !message.contains("README"), "{message}");
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use evgraft_core::{
     cnn::{CnnSettings, Schedule},
-    spec::{Design, Experiment},
+    spec::{DEFAULT_MODEL, Design, Experiment},
     task::Vectors,
 };
 use evgraft_corpus::Stats;
@@ -101,19 +101,30 @@ pub(super) fn recipe(results: &Results) -> Markup {
                 dt { "Word vectors" }
                 dd {
                     @match vectors {
-                        Vectors::Artifact(id) => code { (id) },
+                        Vectors::Artifact(id) => {
+                            code { (id) }
+                            @if results.spec_text.parse::<toml::Table>().is_ok_and(leaves_vectors_to_default) {
+                                ", derived from " (DEFAULT_MODEL)
+                            }
+                        },
                         Vectors::Random { dim } => { "random, " (counted(dim, "dimension")) },
                     }
                 }
             }
         }
-        p.note { "Each hash is the BLAKE3 of an input as evgraft stores it, so equal hashes mean equal inputs." }
+        p.note { "Each hash is the BLAKE3 of an input as evgraft stores it, so equal hashes mean equal inputs. \
+                  Scores repeat exactly on processors with the same instruction set, and closely on others." }
         details open { summary { strong { "The spec as written" } } pre { (results.spec_text) } }
         details {
             summary { strong { "Every setting, with the defaults filled in" } }
             pre { (effective_settings(experiment)) }
         }
     }
+}
+
+/// A sweep that came through the API may have no spec at all.
+fn leaves_vectors_to_default(spec: toml::Table) -> bool {
+    spec.contains_key("corpus") && !spec.contains_key("vectors")
 }
 
 fn effective_settings(experiment: &Experiment) -> String {

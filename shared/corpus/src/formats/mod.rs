@@ -4,7 +4,7 @@ mod plain;
 mod standoff;
 mod textee;
 
-use std::{fs, path::Path};
+use std::{collections::HashSet, fs, path::Path};
 
 use crate::{
     Corpus, Document, ReadError,
@@ -51,9 +51,7 @@ trait Format {
 pub fn read(path: &Path) -> Result<Corpus, ReadError> {
     let mut reader = Reader::default();
     if fs::metadata(path).map_err(|cause| ReadError::Io { path: path.into(), cause })?.is_dir() {
-        for bundle in files::bundles_in(path)? {
-            reader.read_bundle(&bundle)?;
-        }
+        reader.read_folder(path)?;
     } else {
         let (_, extension) = files::split_name(path);
         if standoff::ALL_EXTENSIONS.contains(&extension.as_str()) {
@@ -76,12 +74,30 @@ struct Reader {
 }
 
 impl Reader {
-    fn read_bundle(&mut self, bundle: &Bundle) -> Result<(), ReadError> {
-        let name = Path::new(&bundle.name).file_name().unwrap_or_default();
-        let stray = STRAY_NAMES.iter().any(|stray| name.eq_ignore_ascii_case(stray));
-        if stray && standoff::annotation_files(bundle).next().is_none() {
-            return Ok(());
+    fn read_folder(&mut self, folder: &Path) -> Result<(), ReadError> {
+        let bundles = files::bundles_in(folder)?;
+        let is_annotated = |bundle: &Bundle| standoff::annotation_files(bundle).next().is_some();
+        let parent = |bundle: &Bundle| Path::new(&bundle.name).parent().map(Path::to_owned);
+        let annotated_folders: HashSet<_> = bundles.iter().filter(|bundle| is_annotated(bundle)).map(parent).collect();
+        for bundle in &bundles {
+            if !is_annotated(bundle) {
+                let name = Path::new(&bundle.name).file_name().unwrap_or_default();
+                if STRAY_NAMES.iter().any(|stray| name.eq_ignore_ascii_case(stray)) {
+                    continue;
+                }
+                // Read as a document without events, it would turn every right prediction into a false alarm.
+                if let Some(text) = bundle.files.get("txt").filter(|_| annotated_folders.contains(&parent(bundle))) {
+                    let message = "this text has no annotation file, and its neighbours do: add an empty .ann file if \
+                                   it has no events, or move it away";
+                    self.problems.add(text, 1, message);
+                }
+            }
+            self.read_bundle(bundle)?;
         }
+        Ok(())
+    }
+
+    fn read_bundle(&mut self, bundle: &Bundle) -> Result<(), ReadError> {
         self.has_text(bundle);
         for extension in bundle.files.keys() {
             if FORMATS.iter().any(|format| format.extensions().contains(&extension.as_str())) {
