@@ -99,7 +99,7 @@ pub(super) fn bar(good: u64, bad: u64, whole: u64) -> Markup {
 pub(super) fn progress(done: u32, failed: u32, whole: u32) -> Markup {
     html! {
         (bar(done.into(), failed.into(), whole.into())) (grouped(done as usize)) span.soft { " of " (grouped(whole as usize)) }
-        @if failed > 0 { " " span.trouble { (grouped(failed as usize)) " failed" } }
+        @if failed > 0 { ", " span.trouble { (grouped(failed as usize)) " failed" } }
     }
 }
 
