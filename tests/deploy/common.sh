@@ -3,10 +3,12 @@
 root=$PWD
 cd "$1" || exit
 ip link set lo up
+# Slurm resolves no name on a host whose only address is 127.0.0.1.
+ip address add 127.0.0.2/8 dev lo
 hostname localhost
 export EVGRAFT_CACHE=$PWD/cache
-sed -e 's/^methods = .*/methods = ["lookup"]/' -e "s|\"\(train\|test\).jsonl\"|\"$root/examples/quickstart/\1.jsonl\"|" \
-    "$root/examples/quickstart/sweep.toml" >sweep.toml
+cp "$root"/examples/quickstart/{sweep.toml,*.jsonl} .
+sed -i 's/^methods = .*/methods = ["lookup"]/' sweep.toml
 
 eventually() {
     for _ in $(seq 200); do

@@ -20,7 +20,7 @@ addresses = {pod: f"127.0.1.{n}" for n, (_, pod) in enumerate(replicas, 1)}
 
 def start(spec: dict[str, Any], pod: str) -> None:
     (container,) = spec["containers"]
-    swaps = {"$(POD)": pod, "0.0.0.0": addresses[pod], "s3://bucket/farm": str(Path("artifacts").resolve())}
+    swaps = {"$(POD)": pod, "0.0.0.0": addresses[pod], "s3://bucket/farm": "artifacts"}
     volumes = {volume["name"]: volume for volume in spec["volumes"]}
     for mount in container["volumeMounts"]:
         folder = Path(pod, mount["name"])
