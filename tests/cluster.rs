@@ -1,5 +1,6 @@
 //! Several orchestrators on real etcd and S3 servers. `.ci/cluster` installs the servers and runs the ignored tests.
 
+mod deletion;
 mod etcd;
 mod farm;
 mod faults;

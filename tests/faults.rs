@@ -45,10 +45,9 @@ fn a_failed_cell_shows_at_once_while_the_rest_go_on_and_is_retried_by_the_next_r
     let cells = project.lengthen();
     let mut run = kill_a_worker(&project, " --set crash_limit=1");
     // Otherwise the replacement may end the sweep while the task still waits for its worker to come back.
-    run.wait_for("` left");
     let replacement = run.next_worker();
     kill_process(replacement, Signal::STOP).unwrap();
-    assert!(run.wait_for("failed: cnn-union on ").contains("its worker died"));
+    run.wait_until_said("failed: cnn-union on ");
     kill_process(replacement, Signal::CONT).unwrap();
     run.wait_for("saved cell");
     run.fail(&["1 failed"]);

@@ -60,6 +60,13 @@ impl Running {
         panic!("the log never said `{text}`:\n{}", self.log)
     }
 
+    /// For a line that may have come before one that was waited for.
+    pub fn wait_until_said(&mut self, text: &str) {
+        if !self.log.contains(text) {
+            self.wait_for(text);
+        }
+    }
+
     /// Passes over what has been logged so far.
     pub fn catch_up(&mut self) {
         self.log.extend(self.lines.try_iter().map(|line| line + "\n"));
@@ -74,8 +81,11 @@ impl Running {
 
     /// The next worker to join.
     pub fn next_worker(&mut self) -> Pid {
-        let pid = self.wait_for("worker `pid ");
-        Pid::from_raw(pid.split('`').next().unwrap().parse().unwrap()).unwrap()
+        loop {
+            if let Some((pid, _)) = self.wait_for("worker `pid ").split_once("` joined") {
+                return Pid::from_raw(pid.parse().unwrap()).unwrap();
+            }
+        }
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -6,6 +6,7 @@ use std::{
     net::{SocketAddr, ToSocketAddrs},
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::bail;
@@ -23,6 +24,11 @@ use tokio::runtime::Builder;
 use url::Url;
 
 use crate::{block_on, options::Options, signals::run_service};
+
+/// Long enough for a worker to find another leader, or to get over a broken link.
+const GRACE: Duration = Duration::from_secs(2);
+/// On loopback, a worker that is alive is back at its first try.
+const LOCAL_GRACE: Duration = Duration::from_millis(250);
 
 const EXAMPLES: &str = "Examples:
   evgraft serve --listen 127.0.0.1:7070 --state farm
@@ -65,7 +71,8 @@ pub fn default_artifacts(state: &Path) -> PathBuf {
 
 pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
     let Settings { lease, retries, backoff, crash_limit, .. } = *settings;
-    let policy = Policy { lease, retries, backoff, crash_limit };
+    let grace = lease.min(if options.supervised { LOCAL_GRACE } else { GRACE });
+    let policy = Policy { lease, grace, retries, backoff, crash_limit };
     block_on(Builder::new_multi_thread(), async {
         let listener = Listener::bind(arguments.listen, options.access(settings)?)?;
         let seat: Arc<dyn Seat> = match arguments.state.clone() {

@@ -1,6 +1,7 @@
 //! The orchestrator's artifacts: streamed, and checked by hash on the way in and on the way out.
 
 mod bucket;
+mod folder;
 mod place;
 #[cfg(test)]
 mod tests;
@@ -9,16 +10,13 @@ use std::{io, sync::Arc, time::SystemTime};
 
 pub use bucket::Bucket;
 use bytes::Bytes;
-use evgraft_core::{folder::ArtifactFolder, id::ArtifactId};
-use evgraft_proto::CHUNK_BYTES;
+use evgraft_core::id::ArtifactId;
 use futures::{
     StreamExt, TryStreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
 pub use place::{Marker, Place, PlaceError};
-use tokio::{fs::File, io::AsyncWriteExt};
-use tokio_util::io::ReaderStream;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ArtifactError {
@@ -26,8 +24,6 @@ pub enum ArtifactError {
     Missing(ArtifactId),
     #[error("the bytes of artifact {0} do not have its hash")]
     Damaged(ArtifactId),
-    #[error("the upload of artifact {id} ended early: {cause}")]
-    Aborted { id: ArtifactId, cause: String },
     #[error("the artifact store failed: {0}")]
     Io(#[from] io::Error),
     /// The orchestrator is stepping down for this cause, so the call can be made again to the next leader.
@@ -97,45 +93,4 @@ fn checked(id: ArtifactId, chunks: Chunks, source: Option<Arc<dyn Blobs>>) -> Ch
         Err(ArtifactError::Damaged(id))
     };
     stream::try_unfold((chunks, blake3::Hasher::new(), source), next).boxed()
-}
-
-impl Blobs for ArtifactFolder {
-    fn has(&self, id: ArtifactId) -> Reply<'_, bool> {
-        Box::pin(async move { Ok(tokio::fs::try_exists(self.path(id)).await?) })
-    }
-
-    fn get(&self, id: ArtifactId) -> Reply<'_, Chunks> {
-        Box::pin(async move {
-            match File::open(self.path(id)).await {
-                Ok(file) => Ok(ReaderStream::with_capacity(file, CHUNK_BYTES).err_into().boxed()),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(ArtifactError::Missing(id)),
-                Err(error) => Err(error.into()),
-            }
-        })
-    }
-
-    fn put(&self, id: ArtifactId, mut chunks: Chunks) -> Reply<'_, ()> {
-        Box::pin(async move {
-            let draft = self.draft()?;
-            let mut file = File::from_std(draft.as_file().try_clone()?);
-            while let Some(chunk) = chunks.try_next().await? {
-                file.write_all(&chunk).await?;
-            }
-            file.flush().await?;
-            let folder = self.clone();
-            Ok(tokio::task::spawn_blocking(move || folder.keep_durably(draft, id)).await.map_err(io::Error::from)??)
-        })
-    }
-
-    fn delete(&self, id: ArtifactId) -> Reply<'_, ()> {
-        Box::pin(async move { Ok(self.remove(id)?) })
-    }
-
-    fn list(&self) -> Reply<'_, Vec<(ArtifactId, SystemTime)>> {
-        let folder = self.clone();
-        let list = move || -> io::Result<Vec<(ArtifactId, SystemTime)>> {
-            folder.files()?.into_iter().map(|(id, metadata)| Ok((id, metadata.modified()?))).collect()
-        };
-        Box::pin(async move { Ok(tokio::task::spawn_blocking(list).await.map_err(io::Error::from)??) })
-    }
 }

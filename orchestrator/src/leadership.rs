@@ -99,10 +99,6 @@ impl Stored for FleetId {
     const VERSION: u32 = 1;
 }
 
-fn decode<T: Stored>(key: &str, value: &[u8]) -> Result<T, StoreError> {
-    T::from_bytes(value).map_err(|cause| StoreError::Record { key: key.into(), cause })
-}
-
 /// Dropping it cuts its fleet off from the store.
 struct Term {
     fleet: Arc<Fleet>,

@@ -1,6 +1,7 @@
 //! A sweep on orchestrators that share an etcd and a bucket.
 
 use std::{
+    process::Command,
     sync::OnceLock,
     time::{Duration, Instant},
 };
@@ -74,10 +75,32 @@ impl Farm {
         Self { etcd: Etcd::start(&project, 3), project }
     }
 
+    /// Its part of the bucket.
+    fn prefix(&self) -> String {
+        self.project.path("").file_name().unwrap().display().to_string()
+    }
+
+    /// How many objects it has in the bucket, as S3 itself tells.
+    pub fn objects(&self) -> usize {
+        let [id, secret] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| std::env::var(name).unwrap());
+        let mut list = Command::new("curl");
+        list.args([
+            "-fsS",
+            "--noproxy",
+            "*",
+            "--aws-sigv4",
+            "aws:amz:us-east-1:s3",
+            "--user",
+            &format!("{id}:{secret}"),
+        ]);
+        list.args(["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD"]);
+        list.arg(format!("{}/evgraft?list-type=2&prefix={}", s3_url(), self.prefix()));
+        Running::start(list).succeed().stdout.matches("<Key>").count()
+    }
+
     /// Starts an orchestrator that reaches etcd and S3 at these URLs.
     pub fn serve_through(&self, etcd: &[String], s3: &str, flags: &str) -> Running {
-        let folder = self.project.path("");
-        let (etcd, prefix) = (etcd.join(","), folder.file_name().unwrap().display());
+        let (etcd, prefix) = (etcd.join(","), self.prefix());
         let arguments = format!("serve --listen 127.0.0.1:0 --etcd {etcd} --artifacts s3://evgraft/{prefix}{flags}");
         let mut command = self.project.command(&arguments);
         command.envs(std::env::vars().filter(|(name, _)| name.starts_with("AWS_"))).env("AWS_ENDPOINT_URL", s3);

@@ -25,14 +25,22 @@ fn assert_none_doubled<const N: usize>(orchestrators: [Orchestrator; N]) {
     assert!(saved.iter().sum::<u32>() <= CELLS, "{saved:?}");
 }
 
+/// Stops the sweep's only worker, and checks that it kept its tasks and their results through the fault.
+fn assert_none_started_again(worker: Running) {
+    worker.signal(Signal::KILL);
+    let worker = worker.finish();
+    assert_eq!(worker.count("started cell"), CELLS, "{}", worker.log);
+}
+
 #[test]
 #[ignore = "needs etcd and S3"]
 fn the_leader_is_killed() {
     let farm = Farm::new();
     let mut leader = farm.leader("");
-    let (mut standby, _worker, run) = start(&farm, &mut leader);
+    let (mut standby, worker, run) = start(&farm, &mut leader);
     standby.works_after("leader killed", || leader.process.signal(Signal::KILL));
     farm.finish(run);
+    assert_none_started_again(worker);
     assert_none_doubled([leader, standby]);
 }
 
@@ -41,10 +49,11 @@ fn the_leader_is_killed() {
 fn a_leader_that_is_stopped_does_not_leave_its_lease_to_run_out() {
     let farm = Farm::new();
     let mut leader = farm.leader(" --set leader_lease_seconds=600");
-    let (mut standby, _worker, run) = start(&farm, &mut leader);
+    let (mut standby, worker, run) = start(&farm, &mut leader);
     standby.works_after("leader stopped", || leader.process.signal(Signal::TERM));
     leader.process.succeed();
     farm.finish(run);
+    assert_none_started_again(worker);
 }
 
 #[test]
@@ -52,12 +61,13 @@ fn a_leader_that_is_stopped_does_not_leave_its_lease_to_run_out() {
 fn a_frozen_leader_thaws_as_a_standby_and_can_lead_again() {
     let farm = Farm::new();
     let mut leader = farm.leader("");
-    let (mut standby, _worker, run) = start(&farm, &mut leader);
+    let (mut standby, worker, run) = start(&farm, &mut leader);
     standby.works_after("leader frozen", || leader.process.signal(Signal::STOP));
     leader.process.signal(Signal::CONT);
     leader.process.wait_for("stepping down");
     assert_eq!(leader.process.wait_for("standing by for the leader at "), standby.url);
     farm.finish(run);
+    assert_none_started_again(worker);
 
     standby.process.signal(Signal::TERM);
     leader.process.wait_for("leading");
@@ -72,12 +82,13 @@ fn the_leader_is_cut_off_from_etcd() {
     let link = Link::to(&farm.etcd.urls()[0]);
     let leader = farm.serve_through(std::slice::from_ref(&link.url), &s3_url(), "");
     let mut leader = Orchestrator::ready(leader, "leading");
-    let (mut standby, _worker, run) = start(&farm, &mut leader);
+    let (mut standby, worker, run) = start(&farm, &mut leader);
     standby.works_after("leader cut off from etcd", || link.set(Wire::Silent));
     leader.process.wait_for("stepping down");
     link.set(Wire::Whole);
     leader.process.wait_for("standing by");
     farm.finish(run);
+    assert_none_started_again(worker);
     assert_none_doubled([leader, standby]);
 }
 
@@ -85,11 +96,12 @@ fn the_leader_is_cut_off_from_etcd() {
 fn lose_an_etcd_member(fault: &str, signal: Signal) {
     let farm = Farm::new();
     let mut leader = farm.leader("");
-    let _worker = farm.worker(&[&leader.url]);
+    let worker = farm.worker(&[&leader.url]);
     let run = farm.sweep(&mut leader, None);
     leader.works_after(fault, || farm.etcd.members[0].1.signal(signal));
     farm.etcd.members[0].1.signal(Signal::CONT);
     farm.finish(run);
+    assert_none_started_again(worker);
     assert_none_doubled([leader]);
 }
 
@@ -110,13 +122,14 @@ fn an_etcd_member_is_frozen() {
 fn etcd_loses_its_quorum_for_a_while() {
     let farm = Farm::new();
     let mut leader = farm.leader("");
-    let _worker = farm.worker(&[&leader.url]);
+    let worker = farm.worker(&[&leader.url]);
     let run = farm.sweep(&mut leader, None);
     let signal_two = |signal| farm.etcd.members[1..].iter().for_each(|(_, member)| member.signal(signal));
     signal_two(Signal::STOP);
     leader.process.wait_for("stepping down");
     signal_two(Signal::CONT);
     farm.finish(run);
+    assert_none_started_again(worker);
     assert_none_doubled([leader]);
 }
 
@@ -126,13 +139,14 @@ fn s3_is_away_for_longer_than_a_call_is_repeated() {
     let farm = Farm::new();
     let link = Link::to(&s3_url());
     let mut leader = Orchestrator::ready(farm.serve_through(&farm.etcd.urls(), &link.url, ""), "leading");
-    let _worker = farm.worker(&[&leader.url]);
+    let worker = farm.worker(&[&leader.url]);
     let run = farm.sweep(&mut leader, None);
     link.set(Wire::Broken);
     leader.process.wait_for("stepping down");
     leader.process.wait_for("the artifact store failed");
     leader.works_after("S3 back", || link.set(Wire::Whole));
     farm.finish(run);
+    assert_none_started_again(worker);
     assert_none_doubled([leader]);
 }
 

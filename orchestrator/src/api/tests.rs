@@ -67,7 +67,13 @@ impl Farm {
     async fn restart_as(&mut self, unfinished: Unfinished) {
         self.server.take().inspect(JoinHandle::abort);
         let artifacts = Artifacts(Arc::new(ArtifactFolder::open(self.folder.path()).unwrap()));
-        let policy = Policy { lease: Duration::from_secs(600), retries: 0, backoff: Duration::ZERO, crash_limit: 3 };
+        let policy = Policy {
+            lease: Duration::from_secs(600),
+            grace: Duration::ZERO,
+            retries: 0,
+            backoff: Duration::ZERO,
+            crash_limit: 3,
+        };
         let fleet = Fleet::open(self.records.clone(), artifacts, policy, unfinished).await.unwrap();
         let listener = Listener::bind(([127, 0, 0, 1], 0).into(), Access::default()).unwrap();
         (self.fleet, self.url) = (Some(fleet.clone()), listener.url());

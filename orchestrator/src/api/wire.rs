@@ -47,7 +47,6 @@ impl From<ArtifactError> for Status {
         let code = match &error {
             ArtifactError::Missing(_) => Code::NotFound,
             ArtifactError::Damaged(_) => Code::DataLoss,
-            ArtifactError::Aborted { .. } => Code::Aborted,
             ArtifactError::Io(error) if error.kind() == std::io::ErrorKind::StorageFull => Code::ResourceExhausted,
             ArtifactError::Unavailable(_) => Code::Unavailable,
             ArtifactError::Io(_) => Code::Internal,

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use evgraft_core::folder::ArtifactFolder;
+use evgraft_proto::CHUNK_BYTES;
+
 use super::*;
 
 fn chunks(parts: impl IntoIterator<Item = Bytes>) -> Chunks {
@@ -46,6 +49,15 @@ async fn serves_one_fleet(place: Place) {
 async fn a_folder_conforms() {
     let root = tempfile::tempdir().unwrap();
     serves_one_fleet(Place::open(&format!("FILE://{}", root.path().display()), false).unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_folder_that_stays_open_loses_the_drafts_of_a_crash() {
+    let root = tempfile::tempdir().unwrap();
+    let folder = ArtifactFolder::open(root.path()).unwrap();
+    let draft = folder.draft().unwrap();
+    draft.as_file().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    assert!(folder.list().await.unwrap().is_empty() && !draft.path().exists());
 }
 
 #[tokio::test]

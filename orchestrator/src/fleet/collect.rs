@@ -187,8 +187,6 @@ impl Fleet {
 
     async fn remove_artifacts(&self, ids: &[ArtifactId]) -> Result<(), FleetError> {
         for batch in ids.chunks(REMOVED_AT_ONCE) {
-            // The artifact store knows nothing of leadership.
-            self.records.check_writable().await?;
             let claims = self.claims.lock().await;
             let unclaimed = batch.iter().filter(|&id| !claims.holds(id));
             try_join_all(unclaimed.map(|&id| self.artifacts.0.delete(id)).collect::<Vec<_>>()).await?;

@@ -4,20 +4,15 @@ use std::{
     fmt,
     fs::File,
     io::{self, Read},
-    marker::PhantomData,
     path::Path,
 };
 
 use evgraft_core::{id::ArtifactId, spec::Sweep, stored::Stored};
-use evgraft_corpus::{Argument, ByteSpan, Corpus, Document, Entity, Event, Stats, TokenSpan};
+use evgraft_corpus::{Corpus, Stats};
 use futures::TryStreamExt;
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{SeqAccess, Visitor},
-};
 use tokio::task::spawn_blocking;
 
-use super::{Fleet, FleetError};
+use super::{Fleet, FleetError, outline::Outline};
 use crate::artifacts::ArtifactError;
 
 /// Of a file to import, packed or unpacked.
@@ -26,8 +21,6 @@ const MOST_ARTIFACT_BYTES: usize = 256 << 20;
 const MOST_MEMORY_BYTES: usize = 512 << 20;
 /// No corpus grows by more than this factor when it is decoded.
 const WORST_GROWTH: usize = 32;
-/// What the allocator takes for the shortest string.
-const ALLOCATION_BYTES: usize = 32;
 
 impl Fleet {
     /// Turns an uploaded file into a corpus. `name` tells its format, and stands for it in errors.
@@ -99,7 +92,7 @@ fn read_file(bytes: Vec<u8>, name: &str) -> Result<Corpus, FleetError> {
 fn decode(bytes: &[u8], role: &str, most_memory: usize) -> Result<Corpus, FleetError> {
     let refuse = |cause: &dyn fmt::Display| FleetError::invalid(format!("{role} is not a valid corpus: {cause}"));
     if bytes.len() > most_memory / WORST_GROWTH
-        && Outline::from_bytes(bytes).map_err(|error| refuse(&error))?.0.bytes > most_memory
+        && Outline::from_bytes(bytes).map_err(|error| refuse(&error))?.memory_bytes() > most_memory
     {
         return Err(too_large(role, "would take in memory", most_memory));
     }
@@ -108,92 +101,10 @@ fn decode(bytes: &[u8], role: &str, most_memory: usize) -> Result<Corpus, FleetE
     Ok(corpus)
 }
 
-/// Reads as a [`Corpus`] does, but keeps only the memory that each list would take.
-#[derive(Serialize, Deserialize)]
-struct Outline(List<DocumentOutline>);
-
-type DocumentOutline = (String, String, List<ByteSpan>, List<TokenSpan>, List<Entity>, List<EventOutline>);
-type EventOutline = (String, ByteSpan, List<Argument>);
-
-impl Stored for Outline {
-    const KIND: &'static str = Corpus::KIND;
-    const VERSION: u32 = Corpus::VERSION;
-}
-
-#[derive(Serialize)]
-struct List<T> {
-    bytes: usize,
-    #[serde(skip)]
-    items: PhantomData<T>,
-}
-
-trait Weigh: Sized {
-    fn bytes(&self) -> usize {
-        size_of::<Self>()
-    }
-}
-
-fn heap(text: &str) -> usize {
-    text.len().next_multiple_of(ALLOCATION_BYTES)
-}
-
-impl Weigh for ByteSpan {}
-
-impl Weigh for TokenSpan {}
-
-impl Weigh for Entity {
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + heap(&self.label)
-    }
-}
-
-impl Weigh for Argument {
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + heap(&self.role)
-    }
-}
-
-impl Weigh for EventOutline {
-    fn bytes(&self) -> usize {
-        size_of::<Event>() + heap(&self.0) + self.2.bytes
-    }
-}
-
-impl Weigh for DocumentOutline {
-    fn bytes(&self) -> usize {
-        size_of::<Document>()
-            + heap(&self.0)
-            + heap(&self.1)
-            + self.2.bytes
-            + self.3.bytes
-            + self.4.bytes
-            + self.5.bytes
-    }
-}
-
-impl<'de, T: Weigh + Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self { bytes: 0, items: PhantomData })
-    }
-}
-
-impl<'de, T: Weigh + Deserialize<'de>> Visitor<'de> for List<T> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(item) = items.next_element::<T>()? {
-            self.bytes += item.bytes();
-        }
-        Ok(self)
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use evgraft_corpus::{Argument, Document, Entity, Event};
+
     use super::*;
 
     #[test]
@@ -206,9 +117,9 @@ mod tests {
         let arguments = vec![Argument { role: "Where".into(), span }];
         document.events.push(Event { label: "Go".into(), trigger: span, arguments });
         let bytes = corpus.to_bytes();
-        let (Outline(outline), rest) = Outline::from_prefix(&bytes).unwrap();
-        assert!(rest.is_empty() && outline.bytes > bytes.len());
-        assert_eq!(decode(&bytes, "it", outline.bytes).unwrap(), corpus);
+        let (outline, rest) = Outline::from_prefix(&bytes).unwrap();
+        assert!(rest.is_empty() && outline.memory_bytes() > bytes.len());
+        assert_eq!(decode(&bytes, "it", outline.memory_bytes()).unwrap(), corpus);
     }
 
     #[test]

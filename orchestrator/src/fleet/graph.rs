@@ -117,14 +117,14 @@ struct Profile {
 impl Profile {
     fn of(task: &Task) -> Self {
         let cnn = |name, rank, cost| Self { name, rank, cost, memory_mib: 1024 };
-        let Task::Cell(cell) = task else { return cnn("stage-one", 1, 1000) };
+        let Task::Cell(cell) = task else { return cnn("stage-one", 1, 400) };
         match cell.detector {
             Detector::Lookup => Self { name: "lookup", rank: 0, cost: 1, memory_mib: 256 },
             Detector::CnnTarget(_) if cell.seeds.size == 0 => cnn("no-model", 0, 1),
-            Detector::CnnUnion(_) | Detector::CnnTwoStage(_) if cell.seeds.size == 0 => cnn("stage-one-as-is", 4, 50),
+            Detector::CnnUnion(_) | Detector::CnnTwoStage(_) if cell.seeds.size == 0 => cnn("stage-one-as-is", 4, 100),
             Detector::CnnUnion(_) => cnn("cnn-union", 1, 1000),
-            Detector::CnnTwoStage(_) => cnn("cnn-two-stage", 2, 500),
-            Detector::CnnTarget(_) => cnn("cnn-target", 3, 500),
+            Detector::CnnTwoStage(_) => cnn("cnn-two-stage", 2, 1000),
+            Detector::CnnTarget(_) => cnn("cnn-target", 3, 1000),
         }
     }
 }

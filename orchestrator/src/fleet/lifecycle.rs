@@ -72,6 +72,7 @@ impl Fleet {
             // By the store and not by the tally, since a result may have been lost.
             None if record.state == JobState::Succeeded && plan.estimate().tasks_to_run == 0 => return Ok(()),
             None => {
+                self.let_batch_land().await;
                 self.records.forget_all_failures(id).await?;
                 Reopening::Afresh(plan.cells(Vec::new()))
             }

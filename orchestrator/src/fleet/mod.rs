@@ -12,6 +12,7 @@ mod graph;
 mod job;
 mod lifecycle;
 mod monitor;
+mod outline;
 mod queries;
 mod save;
 mod searches;

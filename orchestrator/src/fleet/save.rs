@@ -1,6 +1,6 @@
 //! Group commit: whatever ends while one batch is being written goes into the next. Clients hear of it afterwards.
 
-use std::{convert::Infallible, mem, sync::Arc};
+use std::{convert::Infallible, mem};
 
 use evgraft_core::id::{ArtifactId, TaskId};
 
@@ -18,9 +18,8 @@ pub(super) struct Unsaved {
 
 struct FailedTask {
     cost: u32,
-    /// Without the cells that are left pending for a repair.
     waiters: Vec<Waiter>,
-    cause: Arc<str>,
+    failure: Failure,
 }
 
 impl Fleet {
@@ -34,7 +33,7 @@ impl Fleet {
     /// When it returns, whatever had ended before the call is durable.
     pub(super) async fn save_batch(&self) -> Result<(), FleetError> {
         let _turn = self.saving_turn.lock().await;
-        let Unsaved { results, failures } = mem::take(&mut self.state.lock().await.unsaved);
+        let Unsaved { results, failures } = self.state.lock().await.take_unsaved();
         let (results, claimed) = self.pack(results).await?;
         self.records.save(&results, &failures.iter().flat_map(FailedTask::records).collect::<Vec<_>>()).await?;
 
@@ -49,13 +48,18 @@ impl Fleet {
                 state.publish(live.waiters, live.cost, &(&record).into());
             }
         }
-        for FailedTask { cost, waiters, cause } in failures {
-            state.publish(waiters, cost, &CellOutcome::Failed { cause });
+        for FailedTask { cost, waiters, failure } in failures {
+            state.publish(waiters, cost, &CellOutcome::Failed { cause: failure.message });
         }
         drop(state);
         let mut claims = self.claims.lock().await;
         claimed.into_iter().for_each(|artifact| claims.release(artifact));
         Ok(())
+    }
+
+    /// Waits for the batch that is being written. No later one holds a failure of a job that has ended by now.
+    pub(super) async fn let_batch_land(&self) {
+        drop(self.saving_turn.lock().await);
     }
 
     /// Writes the batch's small outputs as one artifact, which costs one sync in place of one each. Returns the
@@ -91,12 +95,29 @@ impl Fleet {
 impl FailedTask {
     fn records(&self) -> impl Iterator<Item = CellFailure> {
         self.waiters.iter().flat_map(|Waiter { job, cells, .. }| {
-            cells.iter().map(|&cell| CellFailure { job: job.0, cell, cause: self.cause.to_string() })
+            cells.iter().map(|&cell| CellFailure { job: job.0, cell, cause: self.failure.message.to_string() })
         })
     }
 }
 
 impl State {
+    /// Leaves out the failures that their jobs no longer wait for, which would outlive a retry in the store.
+    fn take_unsaved(&mut self) -> Unsaved {
+        let mut unsaved = mem::take(&mut self.unsaved);
+        for FailedTask { waiters, failure, .. } in &mut unsaved.failures {
+            waiters.retain_mut(|waiter| {
+                let Some(job) = self.jobs.get(&waiter.job).filter(|job| job.round == waiter.round) else {
+                    return false;
+                };
+                // Its cells stay pending for the repair.
+                let repairable = failure.fault == Fault::InputLost && job.repairs_left > 0;
+                waiter.cells.retain(|&cell| !repairable && job.is_pending(cell));
+                true
+            });
+        }
+        unsaved
+    }
+
     pub(super) fn save_result(&mut self, task: TaskId, output: Output) {
         let Some(live) = self.live.get_mut(&task) else { return };
         live.saving = true;
@@ -110,14 +131,7 @@ impl State {
     pub(super) fn save_failure(&mut self, task: TaskId, failure: Failure) {
         let Some(live) = self.live.remove(&task) else { return };
         tracing::info!(?task, "task failed: {}", failure.message);
-        let mut waiters = live.waiters;
-        waiters.retain_mut(|waiter| {
-            let Some(job) = self.jobs.get(&waiter.job).filter(|job| job.round == waiter.round) else { return false };
-            let repairable = failure.fault == Fault::InputLost && job.repairs_left > 0;
-            waiter.cells.retain(|&cell| !repairable && job.is_pending(cell));
-            true
-        });
-        self.unsaved.failures.push(FailedTask { cost: live.cost, waiters, cause: failure.message });
+        self.unsaved.failures.push(FailedTask { cost: live.cost, waiters: live.waiters, failure });
         self.chores.notify_one();
     }
 

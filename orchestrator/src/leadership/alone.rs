@@ -6,11 +6,11 @@ use evgraft_core::stored::Stored;
 use futures::future::BoxFuture;
 use tokio::task::{JoinSet, spawn_blocking};
 
-use super::{FleetId, LeadError, Leader, Reply, Seat, decode};
+use super::{FleetId, LeadError, Leader, Reply, Seat};
 use crate::{
     artifacts::{Marker, Place},
     fleet::FleetError,
-    store::{Embedded, Store, StoreError, Write},
+    store::{Embedded, Store, StoreError, Write, decode},
 };
 
 const FLEET: &str = "fleet";

@@ -7,10 +7,10 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-use super::{FleetId, LeadError, Leader, Reply, Seat, decode};
+use super::{FleetId, LeadError, Leader, Reply, Seat};
 use crate::{
     artifacts::{Marker, Place, PlaceError},
-    store::{Etcd, EtcdOptionsError, Store, StoreError},
+    store::{Etcd, EtcdOptionsError, Store, StoreError, decode},
 };
 
 const FLEET: &str = "fleet";

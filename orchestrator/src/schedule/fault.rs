@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-const GRACE: Duration = Duration::from_secs(2);
 
 /// Why an attempt gave no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,19 +25,14 @@ pub enum Fault {
 pub struct Policy {
     /// A worker is dropped after this long without a message.
     pub lease: Duration,
+    /// How long tasks are kept for a worker that has no connection.
+    pub grace: Duration,
     /// How often a task is run again after transient faults.
     pub retries: u8,
     /// The wait before the first retry. It doubles each time.
     pub backoff: Duration,
     /// A task fails once it has hung or lost its worker this many times.
     pub crash_limit: u8,
-}
-
-impl Policy {
-    /// How long tasks are kept for a worker that has no connection.
-    pub(super) fn grace(&self) -> Duration {
-        GRACE.min(self.lease)
-    }
 }
 
 /// How far a task is trusted not to take others down with it.

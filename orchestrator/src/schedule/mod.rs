@@ -178,7 +178,7 @@ impl Scheduler {
             Event::TasksAdded { job, share, tasks } => self.add_tasks(job, share, tasks),
             Event::JobClosed(job) => self.close_job(job),
             Event::TookOver if self.tasks.is_empty() => {}
-            Event::TookOver => self.grace_ends = now + self.policy.grace(),
+            Event::TookOver => self.grace_ends = now + self.policy.grace,
             Event::WorkerJoined { worker, offer } => self.join(worker, offer),
             Event::WorkerDraining(worker) => self.drain(worker),
             Event::Heartbeat(worker) => self.pool.renew(worker, lease_ends),

@@ -82,7 +82,7 @@ impl Scheduler {
         if self.pool.workers.get(&worker).is_some_and(|worker| worker.grants.is_empty()) {
             self.pool.leave(worker);
         }
-        self.pool.renew(worker, self.now + self.policy.grace());
+        self.pool.renew(worker, self.now + self.policy.grace);
         self.pool.update(worker, |worker| worker.presence = Presence::Away);
     }
 

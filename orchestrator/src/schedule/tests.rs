@@ -7,8 +7,13 @@ use super::*;
 mod placement;
 mod presence;
 
-pub(super) const POLICY: Policy =
-    Policy { lease: Duration::from_secs(30), retries: 2, backoff: Duration::from_secs(1), crash_limit: 3 };
+pub(super) const POLICY: Policy = Policy {
+    lease: Duration::from_secs(30),
+    grace: Duration::from_secs(2),
+    retries: 2,
+    backoff: Duration::from_secs(1),
+    crash_limit: 3,
+};
 const LONG: Duration = Duration::from_secs(5);
 const INSTANT: Duration = Duration::from_micros(100);
 
@@ -83,7 +88,7 @@ impl Bench {
     /// The worker dies, and its grace passes.
     fn lose(&mut self, worker: u64) -> Vec<Effect> {
         assert_eq!(self.send(Event::WorkerLost(WorkerId(worker))), []);
-        self.wait(POLICY.grace().as_secs())
+        self.wait(POLICY.grace.as_secs())
     }
 
     fn report(&mut self, assignment: &Effect, outcome: Result<Duration, Fault>) -> Vec<Effect> {

@@ -93,7 +93,11 @@ impl EtcdStore {
     }
 
     fn while_leader(&self, operations: Vec<TxnOp>) -> Txn {
-        Txn::new().when([Compare::lease(self.etcd.leader_key(), CompareOp::Equal, self.lease)]).and_then(operations)
+        let key = self.etcd.leader_key();
+        // The read makes etcd ask its quorum. A member answers a transaction with no operations by itself, even when it
+        // is cut off and its copy of the key is stale.
+        let read = TxnOp::get(key.as_str(), None);
+        Txn::new().when([Compare::lease(key, CompareOp::Equal, self.lease)]).and_then(operations).or_else([read])
     }
 
     async fn fenced(&self, operations: Vec<TxnOp>) -> Result<TxnResponse, EtcdError> {

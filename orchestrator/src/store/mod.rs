@@ -15,6 +15,7 @@ pub use embedded::Embedded;
 pub use etcd::{Etcd, EtcdError, EtcdOptionsError, EtcdStore};
 use evgraft_core::stored::StoredError;
 use futures::future::BoxFuture;
+pub(crate) use records::decode;
 pub use records::{CellFailure, JobRecord, JobState, Origin, Records, Slice, Tally, TaskRecord};
 pub use searches::SearchRecord;
 

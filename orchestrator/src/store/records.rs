@@ -24,8 +24,8 @@ use super::{Reply, Store, StoreError, Write};
 
 const HEADER: &str = "header";
 const RESULTS: &str = "result/";
-/// Jobs are read few at a time, since one may be large.
-const JOBS_A_PAGE: usize = 8;
+/// A job may be large, but a farm gathers thousands, and nobody leads until all are read.
+const JOBS_A_PAGE: usize = 128;
 const FAILURES_A_PAGE: usize = 512;
 const RESULTS_A_PAGE: usize = 4096;
 /// Calls to the store that may be in flight at once, to hide a remote store's round trips.
@@ -155,7 +155,7 @@ fn put_job(job: &JobRecord) -> Write {
     put(job_key("job", job.id), job)
 }
 
-fn decode<T: Stored>(key: &str, value: &[u8]) -> Result<T, StoreError> {
+pub(crate) fn decode<T: Stored>(key: &str, value: &[u8]) -> Result<T, StoreError> {
     T::from_bytes(value).map_err(|cause| StoreError::Record { key: key.into(), cause })
 }
 
@@ -225,11 +225,6 @@ impl Records {
 
     pub async fn forget_results(&self, tasks: Vec<TaskId>) -> Result<(), StoreError> {
         self.commit_all(tasks.into_iter().map(|task| Write::Delete { key: result_key(task) })).await
-    }
-
-    /// Fails if this orchestrator has lost the right to write. It changes nothing.
-    pub async fn check_writable(&self) -> Result<(), StoreError> {
-        self.0.commit(vec![Write::Delete { key: "nothing".into() }]).await
     }
 
     /// Each task's result, in order.

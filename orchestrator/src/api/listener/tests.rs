@@ -37,7 +37,7 @@ async fn lead(state: &Path) -> Role {
     let records = Records(Arc::new(Embedded::open(state).unwrap()));
     let artifacts = Artifacts(Arc::new(ArtifactFolder::open(state).unwrap()));
     let second = std::time::Duration::from_secs(1);
-    let policy = Policy { lease: second, retries: 0, backoff: second, crash_limit: 1 };
+    let policy = Policy { lease: second, grace: second, retries: 0, backoff: second, crash_limit: 1 };
     Role::Leader(Fleet::open(records, artifacts, policy, Unfinished::Resume).await.unwrap())
 }
 

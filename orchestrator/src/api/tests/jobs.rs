@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Notify, oneshot, watch};
 
 use super::*;
 use crate::{
     fleet::{JobFilter, Submission},
     schedule::JobId,
-    store::{JobRecord, JobState, Write},
+    store::{self, JobRecord, JobState, Limits, Store, Write},
 };
 
 impl Farm {
@@ -131,6 +131,62 @@ async fn a_running_sweep_can_be_retried_and_a_cancelled_one_rejoins_a_shared_tas
     }
     let status = farm.watch("", usize::MAX).await.1.status.unwrap();
     assert_eq!((status.state(), status.done, status.work_done), (v1::SweepState::Succeeded, 2, 2));
+}
+
+/// A store that is slow to write a cell's failure.
+struct Slow {
+    store: Arc<dyn Store>,
+    writing: Notify,
+}
+
+impl Store for Slow {
+    fn limits(&self) -> Limits {
+        self.store.limits()
+    }
+
+    fn get(&self, keys: Vec<String>) -> store::Reply<'_, Vec<Option<Vec<u8>>>> {
+        self.store.get(keys)
+    }
+
+    fn scan(&self, prefix: String, after: Option<String>, limit: usize) -> store::Reply<'_, Vec<(String, Vec<u8>)>> {
+        self.store.scan(prefix, after, limit)
+    }
+
+    fn commit(&self, writes: Vec<Write>) -> store::Reply<'_, ()> {
+        Box::pin(async move {
+            if matches!(&writes[0], Write::Put { key, .. } if key.starts_with("failure/")) {
+                self.writing.notify_one();
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            self.store.commit(writes).await
+        })
+    }
+}
+
+#[tokio::test]
+async fn a_failure_that_was_on_its_way_to_the_store_does_not_outlive_a_retry() {
+    let mut farm = Farm::start().await;
+    let slow = Arc::new(Slow { store: farm.records.0.clone(), writing: Notify::new() });
+    farm.records = Records(slow.clone());
+    farm.restart().await;
+    farm.submit(&farm.sweep("lookup", 2).await, "").await.unwrap();
+    let mut worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
+    worker.answer(fault(FaultKind::Task, "being written".into())).await;
+    slow.writing.notified().await;
+    worker.answer(fault(FaultKind::Task, "next in line".into())).await;
+    while farm.fleet.as_ref().unwrap().totals().await.attempts.failed < 2 {
+        tokio::task::yield_now().await;
+    }
+    farm.cancel(1).await;
+    farm.retry().await;
+    for _ in 0..2 {
+        worker.answer(success()).await;
+    }
+    farm.await_end(1).await;
+
+    farm.restart().await;
+    let status = farm.watch("", usize::MAX).await.1.status.unwrap();
+    assert_eq!((status.state(), status.done, status.failed), (v1::SweepState::Succeeded, 2, 0));
 }
 
 #[tokio::test]
