@@ -4,6 +4,8 @@ mod deletion;
 mod etcd;
 mod farm;
 mod faults;
+#[cfg(feature = "etcd")]
+mod fence;
 mod limits;
 mod link;
 mod search;

@@ -7,9 +7,7 @@ use crate::{process::Running, project::Project};
 /// Starts the sweep on one worker, and kills that worker once a cell is durable.
 fn kill_a_worker(project: &Project, flags: &str) -> Running {
     let mut run = project.start_sweep(&format!("--out out --workers 1{flags}"));
-    let worker = run.next_worker();
-    run.wait_for("saved cell");
-    kill_process(worker, Signal::KILL).unwrap();
+    kill_process(run.hold_mid_sweep(), Signal::KILL).unwrap();
     run
 }
 
@@ -49,7 +47,6 @@ fn a_failed_cell_shows_at_once_while_the_rest_go_on_and_is_retried_by_the_next_r
     kill_process(replacement, Signal::STOP).unwrap();
     run.wait_until_said("failed: cnn-union on ");
     kill_process(replacement, Signal::CONT).unwrap();
-    run.wait_for("saved cell");
     run.fail(&["1 failed"]);
     assert!(project.read("out/results.csv").contains("its worker died"));
     assert_eq!(resume(&project, cells), cells - 1);
@@ -59,8 +56,8 @@ fn a_failed_cell_shows_at_once_while_the_rest_go_on_and_is_retried_by_the_next_r
 fn ctrl_c_writes_the_results_so_far() {
     let project = Project::new();
     let cells = project.lengthen();
-    let mut run = project.start_sweep("--out out --workers 2");
-    run.wait_for("saved cell");
+    let mut run = project.start_sweep("--out out --workers 1");
+    kill_process(run.hold_mid_sweep(), Signal::CONT).unwrap();
     run.press_ctrl_c();
     let first = run.fail(&["not run"]);
     assert_eq!((first.status.code(), first.count("is replaced")), (Some(130), 0));
@@ -72,8 +69,8 @@ fn ctrl_c_writes_the_results_so_far() {
 fn a_killed_command_leaves_no_process_and_loses_no_saved_cell() {
     let project = Project::new();
     let cells = project.lengthen();
-    let mut run = project.start_sweep("--out out --workers 2");
-    run.wait_for("saved cell");
+    let mut run = project.start_sweep("--out out --workers 1");
+    kill_process(run.hold_mid_sweep(), Signal::CONT).unwrap();
     run.signal(Signal::KILL);
     let reused = resume(&project, cells);
     assert!(reused >= run.finish().count("saved cell"));
@@ -96,8 +93,10 @@ fn an_orchestrator_that_cannot_write_stops_the_run_and_keeps_what_was_saved() {
     let project = Project::new();
     let cells = project.lengthen();
     let mut run = project.start_sweep("--out out --workers 1");
-    run.wait_for("saved cell");
+    let worker = run.hold_mid_sweep();
     std::fs::rename(project.path("out/state/artifacts/drafts"), project.path("moved")).unwrap();
+    // A result that was on its way may have ended the run by now.
+    kill_process(worker, Signal::CONT).ok();
     run.fail(&["the artifact store failed", "the orchestrator stopped"]);
     resume(&project, cells);
 }

@@ -88,6 +88,29 @@ impl Running {
         }
     }
 
+    /// Freezes a worker that logs here once it has delivered a result. Left alone, it could run the whole sweep while a
+    /// slow disk saves that one.
+    fn freeze_after_a_cell(&mut self, worker: Pid) {
+        self.wait_for("finished cell");
+        self.wait_for("started cell");
+        kill_process(worker, Signal::STOP).unwrap();
+    }
+
+    /// Returns once a local run has saved a cell, with its first worker, which is frozen and holds a task.
+    pub fn hold_mid_sweep(&mut self) -> Pid {
+        let worker = self.next_worker();
+        self.freeze_after_a_cell(worker);
+        self.wait_until_said("saved cell");
+        worker
+    }
+
+    /// Returns once this orchestrator has saved a cell, while its only worker has most of the sweep before it.
+    pub fn wait_mid_sweep(&mut self, worker: &mut Self) {
+        worker.freeze_after_a_cell(Pid::from_child(&worker.child));
+        self.wait_for("saved cell");
+        worker.signal(Signal::CONT);
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }

@@ -36,9 +36,9 @@ fn a_sweep_survives_a_restart_of_the_orchestrator() {
     let project = Project::new();
     let cells = project.lengthen();
     let (mut server, url) = serve(&project, "--listen 127.0.0.1:0");
-    let _worker = project.start(&format!("worker --server {url} --slots 1"));
+    let mut worker = project.start(&format!("worker --server {url} --slots 1"));
     let run = project.start_sweep(&format!("--out out --server {url}"));
-    server.wait_for("saved cell");
+    server.wait_mid_sweep(&mut worker);
     drop(server);
 
     let (mut server, _) = serve(&project, &format!("--listen {}", url.trim_start_matches("http://")));

@@ -120,10 +120,10 @@ impl Farm {
     }
 
     /// Starts the sweep, and returns it once the leader has saved a cell.
-    pub fn sweep(&self, leader: &mut Orchestrator, standby: Option<&Orchestrator>) -> Running {
+    pub fn sweep(&self, leader: &mut Orchestrator, standby: Option<&Orchestrator>, worker: &mut Running) -> Running {
         let other = standby.map(|standby| format!(" --server {}", standby.url)).unwrap_or_default();
         let run = self.project.start_sweep(&format!("--out out --server {}{other}", leader.url));
-        leader.process.wait_for("saved cell");
+        leader.process.wait_mid_sweep(worker);
         run
     }
 

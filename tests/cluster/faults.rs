@@ -11,8 +11,8 @@ use crate::process::Running;
 /// Adds a standby and a worker, and starts the sweep. The worker is told only of the standby.
 fn start(farm: &Farm, leader: &mut Orchestrator) -> (Orchestrator, Running, Running) {
     let standby = farm.standby();
-    let worker = farm.worker(&[&standby.url]);
-    let run = farm.sweep(leader, Some(&standby));
+    let mut worker = farm.worker(&[&standby.url]);
+    let run = farm.sweep(leader, Some(&standby), &mut worker);
     (standby, worker, run)
 }
 
@@ -96,8 +96,8 @@ fn the_leader_is_cut_off_from_etcd() {
 fn lose_an_etcd_member(fault: &str, signal: Signal) {
     let farm = Farm::new();
     let mut leader = farm.leader("");
-    let worker = farm.worker(&[&leader.url]);
-    let run = farm.sweep(&mut leader, None);
+    let mut worker = farm.worker(&[&leader.url]);
+    let run = farm.sweep(&mut leader, None, &mut worker);
     leader.works_after(fault, || farm.etcd.members[0].1.signal(signal));
     farm.etcd.members[0].1.signal(Signal::CONT);
     farm.finish(run);
@@ -122,8 +122,8 @@ fn an_etcd_member_is_frozen() {
 fn etcd_loses_its_quorum_for_a_while() {
     let farm = Farm::new();
     let mut leader = farm.leader("");
-    let worker = farm.worker(&[&leader.url]);
-    let run = farm.sweep(&mut leader, None);
+    let mut worker = farm.worker(&[&leader.url]);
+    let run = farm.sweep(&mut leader, None, &mut worker);
     let signal_two = |signal| farm.etcd.members[1..].iter().for_each(|(_, member)| member.signal(signal));
     signal_two(Signal::STOP);
     leader.process.wait_for("stepping down");
@@ -139,8 +139,8 @@ fn s3_is_away_for_longer_than_a_call_is_repeated() {
     let farm = Farm::new();
     let link = Link::to(&s3_url());
     let mut leader = Orchestrator::ready(farm.serve_through(&farm.etcd.urls(), &link.url, ""), "leading");
-    let worker = farm.worker(&[&leader.url]);
-    let run = farm.sweep(&mut leader, None);
+    let mut worker = farm.worker(&[&leader.url]);
+    let run = farm.sweep(&mut leader, None, &mut worker);
     link.set(Wire::Broken);
     leader.process.wait_for("stepping down");
     leader.process.wait_for("the artifact store failed");
@@ -155,8 +155,8 @@ fn s3_is_away_for_longer_than_a_call_is_repeated() {
 fn one_worker_is_killed_and_the_next_frozen_past_its_lease() {
     let farm = Farm::new();
     let mut leader = farm.leader(" --set lease_seconds=2");
-    let first = farm.worker(&[&leader.url]);
-    let run = farm.sweep(&mut leader, None);
+    let mut first = farm.worker(&[&leader.url]);
+    let run = farm.sweep(&mut leader, None, &mut first);
     first.signal(Signal::KILL);
     let mut second = farm.worker(&[&leader.url]);
     second.wait_for("finished cell");
@@ -175,7 +175,7 @@ fn a_worker_is_cut_off_and_its_cache_is_damaged() {
     let mut leader = farm.leader(" --set lease_seconds=2");
     let link = Link::to(&leader.url);
     let mut worker = farm.worker(&[&link.url]);
-    let run = farm.sweep(&mut leader, None);
+    let run = farm.sweep(&mut leader, None, &mut worker);
     link.set(Wire::Silent);
     leader.process.wait_for("stopped answering");
     for path in farm.project.artifacts("fetched/artifacts") {

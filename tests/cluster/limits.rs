@@ -67,9 +67,9 @@ fn a_sweep_waits_while_etcd_is_full() {
     let project = long_project();
     let etcd = Etcd::start_with(&project, 1, "--quota-backend-bytes 262144", "");
     let mut leader = serve(&project, &etcd, "leading");
-    let worker = project.start(&format!("worker --slots 1 --server {}", leader.url));
+    let mut worker = project.start(&format!("worker --slots 1 --server {}", leader.url));
     let run = project.start_sweep(&format!("--out out --server {}", leader.url));
-    leader.process.wait_for("saved cell");
+    leader.process.wait_mid_sweep(&mut worker);
     worker.signal(Signal::STOP);
     let fill = format!("put filler {}", "x".repeat(60_000));
     wait_until("etcd is full", || !etcd.try_control(&fill).status.success());
@@ -117,9 +117,9 @@ fn a_sweep_waits_while_the_disk_is_full() {
         let project = long_project();
         let disk = Disk::mount(project.path("disk"));
         let mut server = Orchestrator::ready(project.start(&format!("serve --listen 127.0.0.1:0 {flags}")), "leading");
-        let _worker = project.start(&format!("worker --slots 1 --server {}", server.url));
+        let mut worker = project.start(&format!("worker --slots 1 --server {}", server.url));
         let run = project.start_sweep(&format!("--out out --server {}", server.url));
-        server.process.wait_for("saved cell");
+        server.process.wait_mid_sweep(&mut worker);
         disk.fill();
         server.process.wait_for("No space left on device");
         disk.free();

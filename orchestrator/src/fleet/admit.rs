@@ -69,30 +69,38 @@ impl Fleet {
         parse(&json)
     }
 
-    /// A result whose artifact is gone does not count, and so is computed again.
-    pub(super) async fn plan(&self, sweep: Sweep) -> Result<Plan, FleetError> {
+    /// Takes the records at their word, since looking for their artifacts costs a request each.
+    pub(super) async fn recall(&self, sweep: Sweep) -> Result<Plan, FleetError> {
         let graph = spawn_blocking(move || Graph::of(&sweep)).await??;
         let (journal, saved_since) = mpsc::unbounded_channel();
         self.state.lock().await.journals.push(journal);
 
         let ids: Vec<TaskId> = graph.tasks.keys().copied().collect();
         let records = self.records.results(&ids).await?;
-        let mut found: FxHashMap<TaskId, TaskRecord> =
-            ids.into_iter().zip(records).filter_map(|(id, record)| Some((id, record?))).collect();
-        let artifacts: HashSet<ArtifactId> = found.values().map(|record| record.output.artifact).collect();
+        let found = ids.into_iter().zip(records).filter_map(|(id, record)| Some((id, record?))).collect();
+        Ok(Plan { graph, found, saved_since })
+    }
+
+    /// A result whose artifact is gone does not count, and so is computed again.
+    pub(super) async fn plan(&self, sweep: Sweep) -> Result<Plan, FleetError> {
+        let mut plan = self.recall(sweep).await?;
+        let artifacts: HashSet<ArtifactId> = plan.found.values().map(|record| record.output.artifact).collect();
         let gone: HashSet<ArtifactId> = stream::iter(artifacts)
             .map(|id| async move { self.artifacts.has(id).await.map(|stored| (!stored).then_some(id)) })
             .buffer_unordered(CONCURRENT_CHECKS)
             .filter_map(|gone| std::future::ready(gone.transpose()))
             .try_collect()
             .await?;
-        found.retain(|_, record| !gone.contains(&record.output.artifact));
-        Ok(Plan { graph, found, saved_since })
+        plan.found.retain(|_, record| !gone.contains(&record.output.artifact));
+        Ok(plan)
     }
 
     /// Plans a job from the store, and puts its cells into memory if they are not there. The caller has its turn.
     pub(super) async fn load(&self, id: JobId) -> Result<Plan, FleetError> {
-        let plan = self.plan(self.sweep(id).await?).await?;
+        self.load_with(id, self.plan(self.sweep(id).await?).await?).await
+    }
+
+    pub(super) async fn load_with(&self, id: JobId, plan: Plan) -> Result<Plan, FleetError> {
         if self.state.lock().await.job(id)?.cells.is_none() {
             let cells = plan.cells(self.records.failures(id).await?);
             let mut state = self.state.lock().await;

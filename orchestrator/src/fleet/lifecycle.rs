@@ -19,7 +19,9 @@ impl Fleet {
             // A farm's job is left for the farm to resume.
             return if local { self.end(id, JobState::Cancelled).await } else { Ok(()) };
         }
-        match self.load(id).await {
+        // Nobody leads meanwhile, so a lost artifact is left for a repair or a retry to find, as under the last leader.
+        let load = async { self.load_with(id, self.recall(self.sweep(id).await?).await?).await };
+        match load.await {
             Ok(plan) => {
                 tracing::info!("resuming sweep {id}");
                 self.start(id, plan).await

@@ -201,6 +201,18 @@ async fn a_retry_makes_a_lost_result_again() {
 }
 
 #[tokio::test]
+async fn a_new_leader_does_not_wait_to_look_for_every_result() {
+    let mut farm = Farm::start().await;
+    farm.submit(&farm.sweep("lookup", 2).await, "").await.unwrap();
+    let mut worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
+    worker.answer(success()).await;
+    farm.watch("", 1).await;
+    fs::remove_file(farm.folder.path().join(ArtifactId::of(b"details").to_string())).unwrap();
+    farm.restart().await;
+    assert_eq!(farm.fleet.unwrap().status(JobId(1)).await.unwrap().tally.done, 1);
+}
+
+#[tokio::test]
 async fn sweeps_that_are_submitted_during_deletions_keep_their_results() {
     let farm = Farm::start().await;
     let mut worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
