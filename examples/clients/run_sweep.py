@@ -25,8 +25,13 @@ T = TypeVar("T")
 
 CHUNK_BYTES = 1 << 20
 PATIENCE_SECONDS = 60
-# Pings turn a frozen orchestrator into UNAVAILABLE.
-OPTIONS = [("grpc.keepalive_time_ms", 2000), ("grpc.keepalive_timeout_ms", 3000), ("grpc.http2.ping_timeout_ms", 3000)]
+# Pings turn a frozen orchestrator into UNAVAILABLE. On a slow link, one waits behind a megabyte of an upload.
+OPTIONS = [
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 30_000),
+    ("grpc.http2.ping_timeout_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
 
 
 def open_channel(address: str, ca_file: Path | None) -> grpc.Channel:

@@ -10,20 +10,17 @@ use evgraft_core::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{
-    Request, Status,
     metadata::AsciiMetadataValue,
-    service::{Interceptor, interceptor::InterceptedService},
-    transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
+    transport::{Certificate, ClientTlsConfig, Endpoint, Uri},
 };
-use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+use tonic_health::pb::health_check_response::ServingStatus;
+
+use crate::connection::{Bearer, Connection};
 
 /// The metadata in which a standby gives the leader's URL.
 pub const LEADER_KEY: &str = "evgraft-leader";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// These two together are how long a frozen or cut-off server goes unnoticed.
-const PING_INTERVAL: Duration = Duration::from_secs(1);
-const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long standbys are asked for a leader, and how often.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
 const ELECTION_PAUSE: Duration = Duration::from_millis(200);
@@ -44,21 +41,6 @@ pub enum ConnectError {
     Unreachable(String),
 }
 
-/// A channel that shows the token on every call.
-pub type Connection = InterceptedService<Channel, Bearer>;
-
-#[derive(Clone)]
-pub struct Bearer(Option<AsciiMetadataValue>);
-
-impl Interceptor for Bearer {
-    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(value) = &self.0 {
-            request.metadata_mut().insert("authorization", value.clone());
-        }
-        Ok(request)
-    }
-}
-
 /// The addresses at which one fleet's orchestrators may be.
 #[derive(Clone)]
 pub struct Servers {
@@ -70,7 +52,7 @@ pub struct Servers {
 }
 
 enum Answer {
-    Leader(Connection),
+    Leader(Box<Connection>),
     Standby { leader: Option<String> },
 }
 
@@ -105,7 +87,6 @@ impl Servers {
         };
         let url = format!("{}://{authority}", if encrypted { "https" } else { "http" });
         let endpoint = Endpoint::from_shared(url).map_err(|_| wrong())?.connect_timeout(CONNECT_TIMEOUT);
-        let endpoint = endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT);
         if encrypted {
             endpoint.tls_config(self.tls()?).map_err(|error| ConnectError::Tls(uri, root_cause(&error).to_string()))
         } else if loopback || self.bearer.0.is_none() {
@@ -152,7 +133,7 @@ impl Servers {
             let failure = match answer {
                 Ok(Answer::Leader(connection)) => {
                     self.last_leader = Some(endpoint);
-                    return Ok(connection);
+                    return Ok(*connection);
                 }
                 Ok(Answer::Standby { leader }) => {
                     if Instant::now() < deadline {
@@ -177,15 +158,14 @@ async fn probe(endpoint: Endpoint, bearer: Bearer, pause: Duration) -> (Endpoint
         sleep(pause).await;
     }
     let ask = async {
-        let channel = endpoint.connect().await.map_err(|error| match root_cause(&error).to_string() {
-            cause if cause.contains("certificate") => format!("{cause}; check the host's name and `ca_file`"),
-            cause => cause,
-        })?;
-        let connection = InterceptedService::new(channel, bearer);
-        let response = HealthClient::new(connection.clone()).check(HealthCheckRequest::default()).await;
-        let response = response.map_err(|status| printable(&describe(&status)))?;
+        let connection =
+            Connection::open(endpoint.clone(), bearer).await.map_err(|error| match root_cause(&error).to_string() {
+                cause if cause.contains("certificate") => format!("{cause}; check the host's name and `ca_file`"),
+                cause => cause,
+            })?;
+        let response = connection.health().await.map_err(|status| printable(&describe(&status)))?;
         if response.get_ref().status() == ServingStatus::Serving {
-            return Ok(Answer::Leader(connection));
+            return Ok(Answer::Leader(connection.into()));
         }
         let leader = response.metadata().get(LEADER_KEY).and_then(|leader| leader.to_str().ok());
         Ok(Answer::Standby { leader: leader.map(Into::into) })

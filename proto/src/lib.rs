@@ -1,9 +1,11 @@
 //! The gRPC protocol, package `evgraft.v1`, and the calls that clients and workers both make.
 
 mod connect;
+mod connection;
 mod transfer;
 
-pub use connect::{Bearer, ConnectError, Connection, LEADER_KEY, Servers, describe, is_loopback};
+pub use connect::{ConnectError, LEADER_KEY, Servers, describe, is_loopback};
+pub use connection::{Connection, SLOW_PING_TIMEOUT};
 use evgraft_core::outcome::Scores;
 pub use prost_types::Timestamp;
 pub use transfer::{ArtifactClient, CHUNK_BYTES, TransferError};

@@ -9,7 +9,10 @@ use tokio_stream::StreamExt;
 use tokio_util::io::ReaderStream;
 use tonic::{Code, Status};
 
-use crate::{Connection, describe, v1};
+use crate::{
+    Connection, describe,
+    v1::{self, artifact_service_client::ArtifactServiceClient as Service},
+};
 
 pub const CHUNK_BYTES: usize = 256 << 10;
 
@@ -36,16 +39,25 @@ impl TransferError {
 }
 
 #[derive(Clone)]
-pub struct ArtifactClient(v1::artifact_service_client::ArtifactServiceClient<Connection>);
+pub struct ArtifactClient(Connection);
 
 impl ArtifactClient {
-    pub fn new(channel: Connection) -> Self {
-        Self(v1::artifact_service_client::ArtifactServiceClient::new(channel))
+    pub fn new(connection: Connection) -> Self {
+        Self(connection)
+    }
+
+    /// A transfer may be as slow as it likes, while the server answers calls.
+    async fn attend<T>(&self, transfer: impl Future<Output = Result<T, TransferError>>) -> Result<T, TransferError> {
+        tokio::select! {
+            biased;
+            ended = transfer => ended,
+            status = self.0.lost() => Err(TransferError::Call(status)),
+        }
     }
 
     pub async fn has(&self, id: ArtifactId) -> Result<bool, TransferError> {
         let request = v1::HasArtifactsRequest { ids: vec![id.to_string()] };
-        let response = self.0.clone().has_artifacts(request).await.map_err(TransferError::Call)?;
+        let response = Service::new(self.0.clone()).has_artifacts(request).await.map_err(TransferError::Call)?;
         Ok(response.into_inner().stored == [true])
     }
 
@@ -58,18 +70,25 @@ impl ArtifactClient {
             Some(v1::UploadArtifactRequest { id: String::new(), chunk })
         });
         let first = v1::UploadArtifactRequest { id: id.to_string(), chunk: Bytes::new() };
-        let response = self.0.clone().upload_artifact(tokio_stream::once(first).chain(chunks)).await;
+        let (mut service, messages) = (Service::new(self.0.artifacts.clone()), tokio_stream::once(first).chain(chunks));
+        let upload = async { service.upload_artifact(messages).await.map_err(|status| TransferError::of(id, status)) };
+        let response = self.attend(upload).await;
         if let Ok(error) = read_error.try_recv() {
             return Err(error.into());
         }
-        response.map(drop).map_err(|status| TransferError::of(id, status))
+        response.map(drop)
     }
 
     /// After an error, what `sink` holds must be thrown away.
     pub async fn download(&self, id: ArtifactId, sink: &mut (impl Write + Send)) -> Result<(), TransferError> {
+        self.attend(self.receive(id, sink)).await
+    }
+
+    async fn receive(&self, id: ArtifactId, sink: &mut (impl Write + Send)) -> Result<(), TransferError> {
         let failed = |status| TransferError::of(id, status);
         let request = v1::DownloadArtifactRequest { id: id.to_string() };
-        let mut chunks = self.0.clone().download_artifact(request).await.map_err(failed)?.into_inner();
+        let mut chunks =
+            Service::new(self.0.artifacts.clone()).download_artifact(request).await.map_err(failed)?.into_inner();
         let mut hasher = blake3::Hasher::new();
         while let Some(message) = chunks.message().await.map_err(failed)? {
             hasher.update(&message.chunk);

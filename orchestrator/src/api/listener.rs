@@ -5,6 +5,7 @@ mod tests;
 
 use std::{convert::Infallible, error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
+use evgraft_proto::SLOW_PING_TIMEOUT;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     server::conn::auto,
@@ -65,10 +66,10 @@ impl Listener {
     /// connection that it accepted.
     pub async fn serve(&self, role: Role) -> Result<Infallible, ServeError> {
         let gate = Arc::new(Gate::new(self.access.clone(), role.clone()).await?);
-        let Role::Leader(fleet) = role else { return Ok(self.accept(gate, PING_INTERVAL).await) };
+        let Role::Leader(fleet) = role else { return Ok(self.accept(gate, SLOW_PING_TIMEOUT).await) };
         tokio::select! {
             // A silent worker is for its lease to judge; pings only clear away dead connections.
-            never = self.accept(gate, fleet.lease().max(PING_INTERVAL)) => Ok(never),
+            never = self.accept(gate, fleet.lease().max(SLOW_PING_TIMEOUT)) => Ok(never),
             failed = fleet.run() => Ok(failed?),
         }
     }

@@ -3,6 +3,7 @@
 mod jobs;
 mod results;
 mod searches;
+mod slow_link;
 mod workers;
 
 use std::{fs, io::Cursor, path::Path, time::Duration};
