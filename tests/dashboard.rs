@@ -1,5 +1,7 @@
 //! The dashboard and the metrics over HTTP. `dashboard/browser.js` tests them in a browser.
 
+use std::{thread, time::Duration};
+
 use crate::security::{Farm, TOKENS_ONLY};
 
 fn sign_in(farm: &Farm, form: &str) -> String {
@@ -49,9 +51,17 @@ fn a_session_is_no_token_and_ends_when_signed_out() {
     assert_eq!([farm.status("POST /logout", &[&cookie]), farm.status("GET /", &[&cookie])], [303, 401]);
 }
 
+/// Asks again for a while, since the log may be ahead of the pages.
 fn assert_has(farm: &Farm, path: &str, texts: &[&str]) {
-    let answer = farm.http(&format!("GET {path}"), &[], "");
-    assert!(answer.len() < 40_000 && texts.iter().all(|text| answer.contains(text)), "{texts:?} in {answer}");
+    let mut answer = String::new();
+    for _ in 0..600 {
+        answer = farm.http(&format!("GET {path}"), &[], "");
+        if answer.len() < 40_000 && texts.iter().all(|text| answer.contains(text)) {
+            return;
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    panic!("{texts:?} in {answer}");
 }
 
 #[test]

@@ -19,6 +19,11 @@ const place = { cwd: folder, env: { EVGRAFT_CACHE: "cache" } };
 /** @type {import("node:child_process").ChildProcess[]} */
 const children = [];
 let logs = "";
+process.on("exit", (code) => {
+  if (code !== 0) console.error(logs);
+  children.forEach((child) => child.kill("SIGKILL"));
+  rmSync(folder, { recursive: true, maxRetries: 5 });
+});
 
 /** @param {string} command */
 function run(command) {
@@ -161,12 +166,8 @@ try {
   server.kill("SIGKILL");
   await see("does not answer", "body");
   assert.deepEqual(alarms, []);
-} catch (error) {
-  console.error(logs);
-  throw error;
 } finally {
   children.forEach((child) => child.kill("SIGKILL"));
   elsewhere.close();
   await browser.close();
-  rmSync(folder, { recursive: true });
 }
