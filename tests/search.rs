@@ -32,8 +32,8 @@ pub fn project() -> Project {
     project
 }
 
-fn serve(project: &Project, address: &str) -> (Running, String) {
-    let mut server = project.start(&format!("serve --state farm --listen {address}"));
+fn serve(project: &Project) -> (Running, String) {
+    let mut server = project.start("serve --state farm --listen 127.0.0.1:0");
     let url = server.url();
     (server, url)
 }
@@ -75,18 +75,18 @@ fn neither_the_workers_nor_the_test_labels_change_a_trial_or_the_winner() {
 #[test]
 fn a_search_outlives_its_client_and_its_orchestrator() {
     let project = project();
-    let (mut server, url) = serve(&project, "127.0.0.1:0");
+    let (mut server, url) = serve(&project);
     let mut client = project.start_sweep(&format!("--out out --server {url}"));
     client.wait_for("waiting for a worker");
     drop(client);
     let worker = project.start(&format!("worker --server {url} --slots 1"));
-    for _ in 0..6 {
+    for _ in 0..3 {
         server.wait_for("finished a run");
     }
     // Without a worker the search cannot end before the orchestrator is killed.
     drop((worker, server));
 
-    let (mut server, _) = serve(&project, url.trim_start_matches("http://"));
+    let (mut server, url) = serve(&project);
     server.wait_for("resuming search 1");
     let _worker = project.start(&format!("worker --server {url} --slots 2"));
     project.start(&format!("search watch 1 --server {url}")).succeed();
@@ -100,7 +100,7 @@ fn cancelling_and_deleting_a_search_take_its_sweeps_with_them() {
     let project = project();
     project.write("dev.jsonl", &corpus(84..100));
     project.edit("sweep.toml", "[corpus]", "[corpus]\ndev = 'dev.jsonl'");
-    let (mut server, url) = serve(&project, "127.0.0.1:0");
+    let (mut server, url) = serve(&project);
     let start = |command: &str| project.start(&format!("{command} --server {url}"));
     assert_eq!(start("sweep submit sweep.toml --idempotency-key once").succeed().stdout, "1\n");
     assert_eq!(start("sweep submit sweep.toml --idempotency-key once").succeed().stdout, "1\n");
@@ -128,7 +128,7 @@ fn a_trial_with_missing_cells_does_not_win_a_grid_of_several_pages() {
     let project = Project::new();
     let grid = "[search]\nsampler = 'grid'\nspace = { method = ['lookup'], 'cnn.maps' = { low = 1, high = 205 } }";
     project.write("sweep.toml", &(project.read("sweep.toml") + grid));
-    let (mut server, url) = serve(&project, "127.0.0.1:0");
+    let (mut server, url) = serve(&project);
     let start = |command: &str| project.start(&format!("{command} --server {url}"));
     assert_eq!(start("sweep submit sweep.toml --dry-run").succeed().stdout, "205 trials: 820 cells\n");
     start("sweep submit sweep.toml").succeed();
@@ -198,4 +198,13 @@ fn a_search_that_cannot_work_is_refused_before_any_training() {
         project.start_sweep("--out out").fail(&["sweep.toml", cause]);
         assert!(!project.path("out").exists());
     }
+}
+
+#[test]
+fn a_dev_set_that_has_test_sentences_gets_a_warning() {
+    let project = project();
+    project.write("dev.jsonl", &corpus(72..96));
+    project.edit("sweep.toml", "[corpus]", "[corpus]\ndev = 'dev.jsonl'");
+    let log = project.start("sweep submit sweep.toml --dry-run").succeed().log;
+    assert!(log.contains("of the scored sentences are in the dev set too"), "{log}");
 }

@@ -130,8 +130,9 @@ fn a_sweep_runs_over_tls_and_no_log_has_a_secret() {
     let farm = Farm::start(&format!("{WITH_TLS} {EVERYTHING}"));
     let worker = farm.worker(&format!("--config keys/worker/settings.toml {EVERYTHING}"));
     farm.project.edit("sweep.toml", r#", "cnn-target", "cnn-union", "cnn-two-stage""#, "");
-    let run =
-        farm.project.sweep(&format!("--out out --server {} --config keys/admin/settings.toml {EVERYTHING}", farm.url));
+    // A token in the wrong place, which this command never reads.
+    let flags = format!("--config keys/admin/settings.toml --set tokens_file={} {EVERYTHING}", farm.token("admin"));
+    let run = farm.project.sweep(&format!("--out out --server {} {flags}", farm.url));
     assert_eq!(run.run_and_reused(), (CELLS / 4, 0));
 
     let key = farm.project.read("keys/server/key.pem").lines().nth(1).unwrap().to_owned();

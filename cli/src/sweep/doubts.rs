@@ -10,12 +10,13 @@ use crate::terminal::say;
 /// Enough words to tell the share that has vectors to within a point or two.
 const SAMPLED_WORDS: usize = 5000;
 
-pub fn warn_of_overlap(train: &Corpus, scored: &Corpus) {
+/// `seen` is the `role` set, whose labels have a say in the model.
+pub fn warn_of_overlap(role: &str, seen: &Corpus, scored: &Corpus) {
     let sentences: usize = scored.documents.iter().map(|document| document.sentences.len()).sum();
-    let percent = 100 * shared_sentences(train, scored) / sentences.max(1);
+    let percent = 100 * shared_sentences(seen, scored) / sentences.max(1);
     if percent >= 10 {
         say(format_args!(
-            "warning: {percent}% of the scored sentences are in the training set too, which flatters the scores"
+            "warning: {percent}% of the scored sentences are in the {role} set too, which flatters the scores"
         ));
     }
 }

@@ -167,8 +167,13 @@ impl From<&SearchStatus> for Gauge {
     fn from(status: &SearchStatus) -> Self {
         let (cells, failed) = (status.runs, status.runs_failed);
         let tally = Tally { cells, done: status.runs_ended.saturating_sub(failed), reused: 0, failed };
-        // Runs differ too much in cost for their count to tell the time left.
-        Self { unit: "trial runs", tally, work_done: 0, work_left: 0, workers: status.workers }
+        Self {
+            unit: "trial runs",
+            tally,
+            work_done: status.work_done,
+            work_left: status.work_left,
+            workers: status.workers,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use evgraft_core::settings::Settings;
+use evgraft_core::{security::hide_tokens, settings::Settings};
 use evgraft_orchestrator::{
     api::{Client, ClientError},
     fleet::{Estimate, JobStatus, Submission},
@@ -117,12 +117,12 @@ pub fn print_estimate(estimate: Estimate, json: bool) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{cells}, {stored_cells} already stored\n{tasks}, {tasks_to_run} to run")?)
 }
 
-/// This command, as a shell would take it.
+/// This command, as a shell would take it. Reports show it, so a token that was typed into it is hidden.
 pub fn command_line() -> String {
     let quote = |word: std::ffi::OsString| {
         let word = word.to_string_lossy();
         let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./:=,".contains(c));
         if plain { format!(" {word}") } else { format!(" '{}'", word.replace('\'', r"'\''")) }
     };
-    std::iter::once("evgraft".into()).chain(std::env::args_os().skip(1).map(quote)).collect()
+    hide_tokens(&format!("evgraft{}", std::env::args_os().skip(1).map(quote).collect::<String>()))
 }

@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status};
 
 use super::{
     Api, Reply,
-    wire::{parse, required},
+    wire::{Page, required, write_token},
 };
 use crate::{
     fleet::WorkerStatus,
@@ -22,11 +22,11 @@ const MOST_WORKERS_A_PAGE: usize = 500;
 impl FleetService for Api {
     async fn list_workers(&self, request: Request<v1::ListWorkersRequest>) -> Reply<v1::ListWorkersResponse> {
         let v1::ListWorkersRequest { page_size, page_token } = request.into_inner();
-        let first = WorkerId(if page_token.is_empty() { 0 } else { parse("page_token", &page_token)? });
-        let limit = if page_size == 0 { MOST_WORKERS_A_PAGE } else { MOST_WORKERS_A_PAGE.min(page_size as usize) };
+        let Page { token, limit } = Page::read(page_size, &page_token)?;
+        let (first, limit) = (WorkerId(token.unwrap_or(0)), limit.min(MOST_WORKERS_A_PAGE));
         let mut rest = self.0.workers().await.into_iter().skip_while(|worker| worker.id < first);
         let workers = rest.by_ref().take(limit).map(Into::into).collect();
-        let next_page_token = rest.next().map(|next| next.id.to_string()).unwrap_or_default();
+        let next_page_token = write_token(rest.next().map(|next| next.id));
         Ok(Response::new(v1::ListWorkersResponse { workers, next_page_token }))
     }
 }

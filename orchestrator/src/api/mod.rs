@@ -69,13 +69,13 @@ fn services(fleet: &Arc<Fleet>) -> Routes {
     Routes::default()
         .add_service(ArtifactServiceServer::new(Api(fleet.clone())))
         .add_service(FleetServiceServer::new(Api(fleet.clone())))
-        .add_service(ResultServiceServer::new(Api(fleet.clone())))
+        .add_service(ResultServiceServer::new(results::Results::new(fleet.clone())))
         .add_service(SearchServiceServer::new(Api(fleet.clone())))
         .add_service(SweepServiceServer::new(Api(fleet.clone())))
         .add_service(WorkerServiceServer::new(Api(fleet.clone())))
 }
 
-/// Implements the services.
+/// Implements the services that have no state of their own.
 struct Api(Arc<Fleet>);
 
 type Reply<T> = Result<tonic::Response<T>, tonic::Status>;

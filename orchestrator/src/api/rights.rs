@@ -127,13 +127,30 @@ impl Caller {
         request.extensions().get().cloned().ok_or_else(|| Status::unauthenticated("this call needs a token"))
     }
 
-    pub fn has(&self, right: Right) -> bool {
+    fn has(&self, right: Right) -> bool {
         self.rights.contains(&right)
     }
 
-    /// Whether it may submit, cancel, retry or delete a job of `owner`.
-    pub fn may_act_for(&self, owner: &str) -> bool {
+    fn may_act_for(&self, owner: &str) -> bool {
         self.has(Admin) || self.name.as_deref() == Some(owner)
+    }
+
+    /// The owner of a new job: the token's name, unless the caller asks for another and may.
+    pub(super) fn owner_for(&self, asked: String) -> Result<String, Status> {
+        match &self.name {
+            Some(name) if asked.is_empty() => Ok(name.clone()),
+            _ if self.may_act_for(&asked) => Ok(asked),
+            _ => Err(Status::permission_denied(format!("only an admin may submit in the name of {}", quoted(&asked)))),
+        }
+    }
+
+    /// Refuses to cancel, retry or delete someone else's sweep or search.
+    pub(super) fn require_own(&self, kind: &str, id: u64, owner: &str) -> Result<(), Status> {
+        if self.may_act_for(owner) {
+            return Ok(());
+        }
+        let cause = format!("{kind} {id} belongs to {}, and only its owner or an admin may change it", quoted(owner));
+        Err(Status::permission_denied(cause))
     }
 
     /// Says why not, if it has none of `rights`.

@@ -6,18 +6,16 @@ mod wire;
 use std::sync::Arc;
 
 pub use client::{SearchDescription, SearchWatch};
-use evgraft_core::suggest::quoted;
 use evgraft_proto::v1::{self, search_service_server::SearchService};
-use futures::{FutureExt, StreamExt, future::BoxFuture, stream};
+use futures::{StreamExt, stream};
 use tonic::{Request, Response, Status};
 
 use super::{
     Api, Caller, Replies, Reply,
-    sweeps::owner_for,
     wire::{Page, write_token},
 };
 use crate::{
-    fleet::{Fleet, SearchSubmission},
+    fleet::{Fleet, SearchStatus, SearchSubmission},
     store::JobState,
 };
 
@@ -26,12 +24,7 @@ const MOST_A_PAGE: usize = 200;
 
 impl Api {
     async fn own_search(&self, caller: Caller, id: u64) -> Result<u64, Status> {
-        let owner = self.0.search(id).await?.owner;
-        if caller.may_act_for(&owner) {
-            return Ok(id);
-        }
-        let cause = format!("search {id} belongs to {}, and only its owner or an admin may change it", quoted(&owner));
-        Err(Status::permission_denied(cause))
+        caller.require_own("search", id, &self.0.search(id).await?.owner).map(|()| id)
     }
 }
 
@@ -41,21 +34,22 @@ impl SearchService for Api {
         let caller = Caller::of(&request)?;
         let v1::SubmitSearchRequest { search_json, owner, priority, idempotency_key } = request.into_inner();
         let submission =
-            SearchSubmission { tuning: search_json, owner: owner_for(&caller, owner)?, priority, idempotency_key };
+            SearchSubmission { tuning: search_json, owner: caller.owner_for(owner)?, priority, idempotency_key };
         let status = self.0.clone().submit_search(submission).await?;
         Ok(Response::new(v1::SubmitSearchResponse { status: Some(status.into()) }))
     }
 
     async fn get_search(&self, request: Request<v1::GetSearchRequest>) -> Reply<v1::GetSearchResponse> {
         let id = request.get_ref().search_id;
-        let (status, search_json) = (self.0.search(id).await?, self.0.tuning(id).await?);
+        let (status, tuning) = (self.0.search(id).await?, self.0.tuning(id).await?);
+        let search_json = serde_json::to_string(&tuning).map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(v1::GetSearchResponse { status: Some(status.into()), search_json }))
     }
 
     async fn list_searches(&self, request: Request<v1::ListSearchesRequest>) -> Reply<v1::ListSearchesResponse> {
         let Page { token, limit } = Page::read(request.get_ref().page_size, &request.get_ref().page_token)?;
         let limit = limit.min(MOST_A_PAGE);
-        let searches = self.0.searches(token, limit + 1).await;
+        let searches = self.0.searches(token, limit + 1, false).await;
         let next_page_token = write_token((searches.len() > limit).then(|| searches[limit - 1].id));
         let searches = searches.into_iter().take(limit).map(Into::into).collect();
         Ok(Response::new(v1::ListSearchesResponse { searches, next_page_token }))
@@ -65,8 +59,7 @@ impl SearchService for Api {
 
     async fn watch_search(&self, request: Request<v1::WatchSearchRequest>) -> Reply<Self::WatchSearchStream> {
         let (fleet, id) = (self.0.clone(), request.get_ref().search_id);
-        let first = Some(async {}.boxed());
-        Ok(Response::new(stream::try_unfold(first, move |change| next_status(fleet.clone(), id, change)).boxed()))
+        Ok(Response::new(stream::try_unfold(None, move |sent| next_status(fleet.clone(), id, sent)).boxed()))
     }
 
     async fn list_trials(&self, request: Request<v1::ListTrialsRequest>) -> Reply<v1::ListTrialsResponse> {
@@ -91,17 +84,15 @@ impl SearchService for Api {
     }
 }
 
-/// What a watcher waits for before its next message; `None` once the search has ended.
-type Change = Option<BoxFuture<'static, ()>>;
-
 async fn next_status(
     fleet: Arc<Fleet>,
     id: u64,
-    change: Change,
-) -> Result<Option<(v1::WatchSearchResponse, Change)>, Status> {
-    let Some(change) = change else { return Ok(None) };
-    change.await;
-    let (status, change) = fleet.search_changes(id).await?;
-    let change = (status.state == JobState::Running).then(|| change.boxed());
-    Ok(Some((v1::WatchSearchResponse { status: Some(status.into()) }, change)))
+    sent: Option<SearchStatus>,
+) -> Result<Option<(v1::WatchSearchResponse, Option<SearchStatus>)>, Status> {
+    let status = match sent {
+        None => fleet.search(id).await?,
+        Some(sent) if sent.state == JobState::Running => fleet.search_after(&sent).await?,
+        Some(_) => return Ok(None),
+    };
+    Ok(Some((v1::WatchSearchResponse { status: Some(status.clone().into()) }, Some(status))))
 }

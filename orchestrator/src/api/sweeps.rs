@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use evgraft_core::suggest::quoted;
 use evgraft_proto::v1::{self, sweep_service_server::SweepService};
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
@@ -18,26 +17,9 @@ use crate::{
     store::{JobState, Origin},
 };
 
-/// The owner of a new job: the token's name, unless the caller asks for another and may.
-pub(super) fn owner_for(caller: &Caller, asked: String) -> Result<String, Status> {
-    match &caller.name {
-        Some(name) if asked.is_empty() => Ok(name.clone()),
-        _ if caller.may_act_for(&asked) => Ok(asked),
-        _ => Err(Status::permission_denied(format!("only an admin may submit in the name of {}", quoted(&asked)))),
-    }
-}
-
 impl Api {
     async fn own_job(&self, caller: Caller, id: u64) -> Result<JobId, Status> {
-        let status = self.0.status(JobId(id)).await?;
-        if !caller.may_act_for(&status.owner) {
-            let cause = format!(
-                "sweep {id} belongs to {}, and only its owner or an admin may change it",
-                quoted(&status.owner)
-            );
-            return Err(Status::permission_denied(cause));
-        }
-        Ok(status.id)
+        caller.require_own("sweep", id, &self.0.status(JobId(id)).await?.owner).map(|()| JobId(id))
     }
 }
 
@@ -47,7 +29,7 @@ impl SweepService for Api {
         let caller = Caller::of(&request)?;
         let v1::SubmitSweepRequest { sweep_json, owner, priority, idempotency_key, spec_text, command } =
             request.into_inner();
-        let (owner, origin) = (owner_for(&caller, owner)?, Origin { spec_text, command });
+        let (owner, origin) = (caller.owner_for(owner)?, Origin { spec_text, command });
         let submission = Submission { sweep: sweep_json, owner, priority, idempotency_key, search: None, origin };
         Ok(Response::new(v1::SubmitSweepResponse { status: Some(self.0.clone().submit(submission).await?.into()) }))
     }

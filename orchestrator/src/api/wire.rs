@@ -15,6 +15,11 @@ use crate::{
 /// A status travels in a header, and clients refuse large ones.
 const MOST_MESSAGE_BYTES: usize = 2000;
 
+fn status(code: Code, error: impl Display) -> Status {
+    let message = error.to_string();
+    Status::new(code, &message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)])
+}
+
 impl From<FleetError> for Status {
     fn from(error: FleetError) -> Self {
         let code = match &error {
@@ -37,8 +42,7 @@ impl From<FleetError> for Status {
                 Code::Internal
             }
         };
-        let message = error.to_string();
-        Self::new(code, &message[..message.floor_char_boundary(MOST_MESSAGE_BYTES)])
+        status(code, error)
     }
 }
 
@@ -51,12 +55,12 @@ impl From<ArtifactError> for Status {
             ArtifactError::Unavailable(_) => Code::Unavailable,
             ArtifactError::Io(_) => Code::Internal,
         };
-        Self::new(code, error.to_string())
+        status(code, error)
     }
 }
 
 pub(super) fn parse<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<T, Status> {
-    text.parse().map_err(|error| Status::invalid_argument(format!("`{field}`: {error}")))
+    text.parse().map_err(|error| status(Code::InvalidArgument, format_args!("`{field}`: {error}")))
 }
 
 pub(super) fn required<T>(field: &str, value: Option<T>) -> Result<T, Status> {

@@ -1,14 +1,16 @@
-//! The fleet's searches: their records, and the calls that start, list, stop and forget them.
+//! The fleet's searches: their records, and the calls that start, stop and forget them.
 
 mod driver;
+mod queries;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use evgraft_core::{
     id::ArtifactId,
-    search::{Outcome, Ranked, Study, Trial},
+    search::{Study, Trial},
     spec::{Point, Tuning},
 };
+pub use queries::SearchStatus;
 use tokio::{
     sync::{Mutex, mpsc, watch},
     task::spawn_blocking,
@@ -28,24 +30,6 @@ pub struct SearchSubmission {
     pub priority: i32,
     /// Empty when there is none.
     pub idempotency_key: String,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct SearchStatus {
-    pub id: u64,
-    pub name: String,
-    pub owner: String,
-    pub state: JobState,
-    /// As planned. A run is one trial at one rung.
-    pub runs: u32,
-    pub runs_ended: u32,
-    pub runs_failed: u32,
-    pub best: Option<Ranked>,
-    /// The sweep that scores the winner on test.
-    pub winner_sweep: Option<JobId>,
-    /// Why the search failed, or else why the first of its failed trials did.
-    pub cause: Option<String>,
-    pub workers: u32,
 }
 
 pub(super) struct Searches {
@@ -104,27 +88,6 @@ impl Entry {
 
     fn study<T>(&self, ask: impl FnOnce(Study) -> T) -> T {
         ask(Study { search: self.tuning.search(), trials: &self.progress.borrow().trials })
-    }
-
-    fn status(&self, workers: u32) -> SearchStatus {
-        let progress = self.progress.borrow();
-        let (Progress { record, trials }, search) = (&*progress, self.tuning.search());
-        let failures = || trials.iter().enumerate().filter_map(|(number, trial)| Some((number, trial.failure()?)));
-        let first_failure = || failures().next().map(|(number, cause)| format!("trial {number} failed: {cause}"));
-        let ended = trials.iter().flat_map(|trial| &trial.runs).filter(|run| run.outcome != Outcome::Running);
-        SearchStatus {
-            id: self.id,
-            name: search.base().name.clone(),
-            owner: record.owner.clone(),
-            state: record.state,
-            runs: search.rungs().iter().map(|rung| rung.trials as u32).sum(),
-            runs_ended: ended.count() as u32,
-            runs_failed: failures().count() as u32,
-            best: Study { search, trials }.ranking().first().copied(),
-            winner_sweep: record.winner_sweep.map(JobId),
-            cause: record.cause.clone().or_else(first_failure),
-            workers,
-        }
     }
 }
 
@@ -200,42 +163,6 @@ impl Fleet {
         tracing::info!(trials = tuning.search().trials(), "search {last} submitted");
         self.searches.to_drive.send(self.searches.insert(record, tuning, Vec::new()).await).ok();
         Ok(*last)
-    }
-
-    async fn worker_count(&self) -> u32 {
-        self.state.lock().await.sessions.len() as u32
-    }
-
-    /// At most `limit` of the searches older than `after`, newest first.
-    pub async fn searches(&self, after: Option<u64>, limit: usize) -> Vec<SearchStatus> {
-        let workers = self.worker_count().await;
-        let entries = self.searches.entries.lock().await;
-        entries.range(..after.unwrap_or(u64::MAX)).rev().take(limit).map(|(_, entry)| entry.status(workers)).collect()
-    }
-
-    pub async fn search(&self, id: u64) -> Result<SearchStatus, FleetError> {
-        let workers = self.worker_count().await;
-        Ok(self.searches.get(id).await?.status(workers))
-    }
-
-    /// The search's [`Tuning`] as JSON.
-    pub async fn tuning(&self, id: u64) -> Result<String, FleetError> {
-        Ok(self.searches.get(id).await?.record().tuning)
-    }
-
-    /// The search's status, and a future that is ready once there is a newer one.
-    pub async fn search_changes(
-        &self,
-        id: u64,
-    ) -> Result<(SearchStatus, impl Future<Output = ()> + Send + use<>), FleetError> {
-        let mut progress = self.searches.get(id).await?.progress.subscribe();
-        Ok((self.search(id).await?, async move { progress.changed().await.unwrap_or(()) }))
-    }
-
-    /// At most `limit` trials, from the one numbered `first`.
-    pub async fn trials(&self, id: u64, first: usize, limit: usize) -> Result<Vec<Trial>, FleetError> {
-        let entry = self.searches.get(id).await?;
-        Ok(entry.study(|study| study.trials.iter().skip(first).take(limit).cloned().collect()))
     }
 
     /// Stops the search and its sweeps. A search that has ended stays as it is.

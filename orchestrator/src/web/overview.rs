@@ -16,7 +16,6 @@ use crate::{
     fleet::JobStatus,
     report::{counted, grouped},
     schedule::JobId,
-    store::JobState,
 };
 
 pub(super) const JOBS_A_PAGE: usize = 50;
@@ -30,8 +29,7 @@ pub(super) struct Place {
 pub(super) async fn page(reader: Reader, Query(Place { after }): Query<Place>) -> Page {
     let jobs = reader.fleet.jobs(after.map(JobId), JOBS_A_PAGE + 1).await;
     let census = Census::take(&reader.fleet).await;
-    let mut searches = reader.fleet.searches(None, JOBS_A_PAGE).await;
-    searches.retain(|search| search.state == JobState::Running);
+    let searches = reader.fleet.searches(None, JOBS_A_PAGE, true).await;
     let sweeps = html! {
         @if jobs.is_empty() {
             p.soft { "None yet. Start one with " code { "evgraft sweep run SPEC --out DIR --server URL" } "." }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub(super) async fn list(reader: Reader, Query(Place { after }): Query<Place>) -> Page {
-    let searches = reader.fleet.searches(after, JOBS_A_PAGE + 1).await;
+    let searches = reader.fleet.searches(after, JOBS_A_PAGE + 1, false).await;
     let sections = html! {
         section #searches {
             h1 { "Searches" }
@@ -64,15 +64,14 @@ pub(super) async fn page(
     let (search, tuning, trials) =
         (fleet.search(id).await?, fleet.tuning(id).await?, fleet.trials(id, 0, usize::MAX).await?);
     let ranking = spawn_blocking(move || {
-        let tuning = &serde_json::from_str(&tuning).map_err(|error| FleetError::Invalid(error.to_string()))?;
         let version = env!("CARGO_PKG_VERSION");
-        Ok::<_, FleetError>(SearchResults { tuning, trials: &trials, note: None, has_report: false, version }.ranking())
+        SearchResults { tuning: &tuning, trials: &trials, note: None, has_report: false, version }.ranking()
     });
     let filter = JobFilter { search: Some(id), ..JobFilter::default() };
     let jobs = fleet.jobs_where(&filter, after.map(JobId), JOBS_A_PAGE + 1).await;
     let sections = html! {
         section #summary { (summary(&search)) }
-        (section("ranking", "Ranking", ranking.await.map_err(FleetError::from)??))
+        (section("ranking", "Ranking", ranking.await.map_err(FleetError::from)?))
         (section("sweeps", "Sweeps", (!jobs.is_empty()).then(|| sweeps(&jobs, &format!("/searches/{id}"), after))))
     };
     Ok(Page::new(&reader, &search.name, sections))

@@ -128,6 +128,22 @@ impl Study<'_> {
         !self.trials.iter().any(Trial::is_running) && self.next().is_none()
     }
 
+    /// The rough cost of what is done, and of all that is planned with the winner's sweep. A run costs as much as its
+    /// resource. `share_done` tells how far the sweep of a running one is, from 0 to 1.
+    pub fn work(self, share_done: impl Fn(u64) -> f64) -> (f64, f64) {
+        let rungs = self.search.rungs();
+        let amount = |rung: usize| f64::from(rungs.get(rung).and_then(|rung| rung.amount).unwrap_or(1));
+        let reuses = |rung: usize| rung > 0 && self.search.resource() == Some("draws");
+        let cost = |rung: usize| amount(rung) - if reuses(rung) { amount(rung - 1) } else { 0.0 };
+        let done = |(rung, run): (usize, &Run)| match run.outcome {
+            Outcome::Running => cost(rung) * run.sweep.map_or(0.0, &share_done),
+            _ => cost(rung),
+        };
+        let planned: f64 = rungs.iter().enumerate().map(|(rung, size)| cost(rung) * size.trials as f64).sum();
+        let runs = self.trials.iter().flat_map(|trial| trial.runs.iter().enumerate());
+        (runs.map(done).sum(), planned + amount(rungs.len() - 1))
+    }
+
     /// The trials that have a score at a rung, best first. The earlier trial wins a tie.
     pub fn best_at(self, rung: usize) -> Vec<usize> {
         let scored = self.trials.iter().enumerate().filter_map(|(number, trial)| Some((number, trial.f1(rung)?)));

@@ -23,12 +23,12 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{Outputs, describe, exit_code, follow, to_json};
-use crate::sweep::inputs::{WITH_DEV_CUT, read_corpus};
 use crate::{
     local::Workers,
     signals::{Interrupts, exit_on_interrupt},
     sweep::{
-        inputs::Inputs,
+        doubts,
+        inputs::{Inputs, WITH_DEV_CUT, read_corpus},
         session::{Session, block_on},
         show::{counted, print_json},
         submit::SUBMISSIONS,
@@ -42,11 +42,12 @@ use crate::{
 const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The corpora that trials train on and are scored on.
-pub fn trial_corpora(spec: &SweepSpec, search: &Search, train: &Corpus) -> anyhow::Result<[Upload; 2]> {
+pub fn trial_corpora(spec: &SweepSpec, search: &Search, train: &Corpus, test: &Corpus) -> anyhow::Result<[Upload; 2]> {
     let (train, dev) = match &spec.corpus.dev {
         Some(dev) => (train.clone(), read_corpus(spec, dev)?),
         None => plan::cut_dev(train.clone(), spec.experiment.random_seed)?,
     };
+    doubts::warn_of_overlap("dev", &dev, test);
     let cut = if spec.corpus.dev.is_none() { WITH_DEV_CUT } else { "" };
     plan::check(&search.trial(0, &Point::new(), 0)?, &train, &dev).map_err(|error| anyhow!("{cut}{error}"))?;
     Ok([&train, &dev].map(Upload::of))

@@ -25,6 +25,8 @@ impl From<SearchStatus> for v1::SearchStatus {
             winner_sweep_id: status.winner_sweep.map(|sweep| sweep.0),
             error: status.cause.unwrap_or_default(),
             workers: status.workers,
+            work_done: status.work_done,
+            work_left: status.work_left,
         }
     }
 }
@@ -44,6 +46,8 @@ pub(super) fn read_status(status: Option<v1::SearchStatus>) -> Result<SearchStat
         winner_sweep: status.winner_sweep_id.map(JobId),
         cause: Some(status.error).filter(|error| !error.is_empty()),
         workers: status.workers,
+        work_done: status.work_done,
+        work_left: status.work_left,
     })
 }
 

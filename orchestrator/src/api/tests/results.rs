@@ -75,3 +75,20 @@ async fn predictions_and_losses_come_in_pages() {
         (vec![v1::Loss { stage: "second".into(), epoch: 2, loss: 0.25 }], "")
     );
 }
+
+#[tokio::test]
+async fn exports_that_nobody_reads_do_not_pile_up() {
+    use v1::result_service_server::ResultService;
+
+    use crate::api::results::{MOST_EXPORTS, Results};
+
+    let farm = Farm::start().await;
+    let sweep_id = farm.submit(&farm.sweep("lookup", 1).await, "").await.unwrap().sweep_id;
+    let service = Results::new(farm.fleet.clone().unwrap());
+    let request = v1::ExportSweepRequest { sweep_id, file: v1::ExportFile::ResultsCsv.into() };
+    let export = || service.export_sweep(tonic::Request::new(request));
+    let mut unread = futures::future::try_join_all((0..MOST_EXPORTS).map(|_| export())).await.unwrap();
+    assert!(tokio::time::timeout(Duration::from_millis(200), export()).await.is_err());
+    unread.pop();
+    assert!(export().await.is_ok());
+}

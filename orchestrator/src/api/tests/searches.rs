@@ -27,6 +27,7 @@ async fn a_wrong_search_is_refused_and_the_list_of_the_others_has_pages() {
     let (mut client, (search, test)) = (farm.client().await, search(&farm).await);
     for (key, value, code) in [
         ("dev", json!(test), Code::InvalidArgument),
+        ("trial_train", json!(test), Code::InvalidArgument),
         ("search", json!({"space": {"cnn.maps": [0]}}), Code::InvalidArgument),
         ("dev", json!(ArtifactId::of(b"never uploaded")), Code::FailedPrecondition),
     ] {
@@ -64,4 +65,16 @@ async fn deleting_another_sweep_leaves_the_test_set_that_the_winner_will_need() 
     let artifacts = farm.fleet.as_ref().unwrap().artifacts();
     assert_eq!((artifacts.has(test).await.unwrap(), artifacts.has(unused).await.unwrap()), (true, false));
     assert_eq!(client.describe_search(id).await.unwrap().status.state, JobState::Running);
+}
+
+#[tokio::test]
+async fn a_watcher_hears_of_a_worker_before_any_run_ends() {
+    let farm = Farm::start().await;
+    let (mut client, (search, _)) = (farm.client().await, search(&farm).await);
+    let mut watch = SearchWatch::new(submit(&mut client, &search).await.unwrap());
+    let first = client.next_status(&mut watch).await.unwrap();
+    assert_eq!((first.workers, first.work_done, first.work_left), (0, 0, 3000));
+    let _worker = farm.worker(PROTOCOL_VERSION).await.unwrap();
+    let joined = async { while client.next_status(&mut watch).await.unwrap().workers == 0 {} };
+    tokio::time::timeout(Duration::from_secs(120), joined).await.unwrap();
 }

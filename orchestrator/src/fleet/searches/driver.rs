@@ -63,10 +63,7 @@ impl Fleet {
         if let Some(step) = entry.study(|study| study.next()) {
             return self.start_run(entry, step).await.map(|()| Vec::new());
         }
-        let running: Vec<(usize, JobId)> = entry.study(|study| {
-            let running = study.trials.iter().enumerate().filter(|(_, trial)| trial.is_running());
-            running.filter_map(|(number, trial)| Some((number, JobId(trial.last()?.sweep?)))).collect()
-        });
+        let running = entry.running();
         if running.is_empty() {
             return self.score_winner(entry).await;
         }
@@ -194,7 +191,7 @@ impl Fleet {
 
     async fn submit_winner(&self, entry: &Entry) -> Result<Result<JobId, String>, FleetError> {
         let Some(point) = entry.study(|study| Some(study.trials[study.winner()?].point.clone())) else {
-            let first = entry.status(0).cause.unwrap_or_default();
+            let first = entry.first_failure().unwrap_or_default();
             return Ok(Err(format!("no trial has a score at the last rung; {first}")));
         };
         match entry.tuning.winner(&point).and_then(|sweep| Ok((sweep, entry.tuning.winner_spec(&point)?))) {

@@ -262,3 +262,15 @@ fn refusals_name_the_line_the_cause_and_the_nearest_value() {
     });
     assert_eq!(wrong.collect::<String>(), "");
 }
+
+#[test]
+fn work_counts_a_run_by_the_resource_that_it_adds() {
+    let run = |outcome| Run { sweep: Some(1), outcome };
+    let runs = vec![run(Outcome::Scored { f1: 1.0, deviation: None }), run(Outcome::Running)];
+    let trials = &[Trial { point: Point::new(), runs }];
+    for (resource, expected) in [("cnn.epochs", (2.5, 9.0 + 9.0 + 9.0 + 9.0)), ("draws", (2.0, 9.0 + 6.0 + 6.0 + 9.0))]
+    {
+        let table = format!("trials = 9\nhalving = {{ resource = '{resource}', least = 1, most = 9 }}\n{SMOOTH}");
+        assert_eq!(Study { search: &search(0, &table), trials }.work(|_| 0.5), expected);
+    }
+}

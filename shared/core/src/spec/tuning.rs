@@ -84,6 +84,10 @@ impl TryFrom<Parts> for Tuning {
                          or none to have one cut from the training set";
             return Err(Invalid::at(&["corpus", "dev"], cause));
         }
+        if parts.trial_train == parts.sweep.scored() {
+            let cause = "the trials' training set is the test set, and a search must not see that";
+            return Err(Invalid::at(&["corpus", "train"], cause));
+        }
         Ok(Self { search: Search::new(parts.search.clone(), parts.sweep.experiment().clone())?, parts })
     }
 }
