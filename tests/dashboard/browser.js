@@ -13,7 +13,10 @@ import { chromium } from "playwright-core";
 
 const [binary, quickstart, executablePath] = process.argv.slice(2);
 const HOSTILE = "<script>alert(1)</script>";
-const SMALL_CNN = "[cnn]\nwindow = 2\nlocal_window = 1\nwidths = [2]\nmaps = 8\nposition_dim = 4\nepochs = 2";
+const TABLES = `corpus = { train = "train.jsonl", test = "test.jsonl" }
+vectors = { random = true, dim = 50 }
+types = { Attack = ["Attack"], Transport = ["Transport"], Personnel = ["Personnel"], Justice = ["Justice"] }
+cnn = { window = 2, local_window = 1, widths = [2], maps = 8, position_dim = 4, epochs = 2 }`;
 const folder = mkdtempSync(join(tmpdir(), "evgraft-dashboard-"));
 const place = { cwd: folder, env: { EVGRAFT_CACHE: "cache" } };
 /** @type {import("node:child_process").ChildProcess[]} */
@@ -49,14 +52,13 @@ run("credentials add keys ada");
 const server = start("serve --listen 127.0.0.1:0 --state farm --config keys/server/settings.toml --set retries=0 --log warn");
 const [url] = await once(createInterface(server.stdout), "line");
 
-/** Starts the quickstart's sweep with other values for some of its first keys.
- * @param {Record<string, unknown>} changes */
-function startSweep(changes, tables = "") {
+/** Starts a sweep on the quickstart's corpus.
+ * @param {Record<string, unknown>} keys */
+function startSweep(keys, search = "") {
   const name = `sweep${children.length}`;
-  const lines = readFileSync(join(folder, "sweep.toml"), "utf8").split("\n");
-  const kept = lines.filter((line) => !Object.hasOwn(changes, line.split(" ")[0]));
-  const changed = Object.entries(changes).map(([key, value]) => `${key} = ${JSON.stringify(value)}`);
-  writeFileSync(join(folder, `${name}.toml`), [...changed, ...kept, SMALL_CNN, tables].join("\n"));
+  const entries = Object.entries({ seeds: [0, 5, 15, 40], draws: 2, ...keys });
+  const lines = entries.map(([key, value]) => `${key} = ${JSON.stringify(value)}`);
+  writeFileSync(join(folder, `${name}.toml`), [...lines, TABLES, search].join("\n"));
   return start(`sweep run ${name}.toml --out ${name} --server ${url} --config keys/ada/settings.toml`);
 }
 

@@ -1,6 +1,6 @@
 //! `evgraft sweep run`: takes a sweep through a fleet, local or remote, by the same calls.
 
-use std::{path::PathBuf, process::ExitCode, time::Duration};
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{anyhow, bail, ensure};
 use evgraft_core::settings::Settings;
@@ -16,7 +16,7 @@ use super::{
     inputs::Inputs,
     progress::Progress,
     search,
-    session::{Session, Target, block_on, is_state},
+    session::{CANCEL_PATIENCE, Session, Target, block_on, is_state},
     show::counted,
     submit::{Request, SUBMISSIONS, print_estimate, send},
     watch::Follower,
@@ -29,9 +29,6 @@ use crate::{
     terminal::say,
     worker::cores,
 };
-
-/// How long a run that is stopping waits for the orchestrator to cancel the sweep.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Run every cell of a spec that has no result yet, and write results.csv and report.html
 #[derive(clap::Args)]

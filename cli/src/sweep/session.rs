@@ -1,6 +1,9 @@
 //! Reaches the orchestrator that a command is meant for: a running one, or one of its own on a state folder.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{anyhow, ensure};
 use evgraft_core::settings::Settings;
@@ -12,6 +15,9 @@ use crate::{
     local::{Launcher, Process},
     options::Options,
 };
+
+/// How long a run that is stopping waits for its job to be cancelled. Another Ctrl-C ends the wait.
+pub const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
 
 pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     crate::block_on(Builder::new_current_thread(), work)

@@ -4,7 +4,6 @@ use std::{
     io::{self, Write},
     path::Path,
     process::ExitCode,
-    time::Duration,
 };
 
 use anyhow::{anyhow, bail};
@@ -29,7 +28,7 @@ use crate::{
     sweep::{
         doubts,
         inputs::{Inputs, WITH_DEV_CUT, read_corpus},
-        session::{Session, block_on},
+        session::{CANCEL_PATIENCE, Session, block_on},
         show::{counted, print_json},
         submit::SUBMISSIONS,
         upload::Upload,
@@ -37,9 +36,6 @@ use crate::{
     terminal::say,
     worker::cores,
 };
-
-/// How long a run that is stopping waits for the orchestrator to cancel the search and its sweeps.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The corpora that trials train on and are scored on.
 pub fn trial_corpora(spec: &SweepSpec, search: &Search, train: &Corpus, test: &Corpus) -> anyhow::Result<[Upload; 2]> {
