@@ -60,6 +60,13 @@ impl Running {
         panic!("the log never said `{text}`:\n{}", self.log)
     }
 
+    /// For a line that may have come before one that was waited for.
+    pub fn wait_until_said(&mut self, text: &str) {
+        if !self.log.contains(text) {
+            self.wait_for(text);
+        }
+    }
+
     /// Passes over what has been logged so far.
     pub fn catch_up(&mut self) {
         self.log.extend(self.lines.try_iter().map(|line| line + "\n"));
@@ -74,8 +81,34 @@ impl Running {
 
     /// The next worker to join.
     pub fn next_worker(&mut self) -> Pid {
-        let pid = self.wait_for("worker `pid ");
-        Pid::from_raw(pid.split('`').next().unwrap().parse().unwrap()).unwrap()
+        loop {
+            if let Some((pid, _)) = self.wait_for("worker `pid ").split_once("` joined") {
+                return Pid::from_raw(pid.parse().unwrap()).unwrap();
+            }
+        }
+    }
+
+    /// Freezes a worker that logs here once it has delivered a result. Left alone, it could run the whole sweep while a
+    /// slow disk saves that one.
+    fn freeze_after_a_cell(&mut self, worker: Pid) {
+        self.wait_for("finished cell");
+        self.wait_for("started cell");
+        kill_process(worker, Signal::STOP).unwrap();
+    }
+
+    /// Returns once a local run has saved a cell, with its first worker, which is frozen and holds a task.
+    pub fn hold_mid_sweep(&mut self) -> Pid {
+        let worker = self.next_worker();
+        self.freeze_after_a_cell(worker);
+        self.wait_until_said("saved cell");
+        worker
+    }
+
+    /// Returns once this orchestrator has saved a cell, while its only worker has most of the sweep before it.
+    pub fn wait_mid_sweep(&mut self, worker: &mut Self) {
+        worker.freeze_after_a_cell(Pid::from_child(&worker.child));
+        self.wait_for("saved cell");
+        worker.signal(Signal::CONT);
     }
 
     pub fn signal(&self, signal: Signal) {

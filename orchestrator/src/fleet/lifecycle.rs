@@ -19,7 +19,9 @@ impl Fleet {
             // A farm's job is left for the farm to resume.
             return if local { self.end(id, JobState::Cancelled).await } else { Ok(()) };
         }
-        match self.load(id).await {
+        // Nobody leads meanwhile, so a lost artifact is left for a repair or a retry to find, as under the last leader.
+        let load = async { self.load_with(id, self.recall(self.sweep(id).await?).await?).await };
+        match load.await {
             Ok(plan) => {
                 tracing::info!("resuming sweep {id}");
                 self.start(id, plan).await
@@ -72,6 +74,7 @@ impl Fleet {
             // By the store and not by the tally, since a result may have been lost.
             None if record.state == JobState::Succeeded && plan.estimate().tasks_to_run == 0 => return Ok(()),
             None => {
+                self.let_batch_land().await;
                 self.records.forget_all_failures(id).await?;
                 Reopening::Afresh(plan.cells(Vec::new()))
             }

@@ -4,7 +4,6 @@ use std::{
     io::{self, Write},
     path::Path,
     process::ExitCode,
-    time::Duration,
 };
 
 use anyhow::{anyhow, bail};
@@ -23,13 +22,13 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::{Outputs, describe, exit_code, follow, to_json};
-use crate::sweep::inputs::{WITH_DEV_CUT, read_corpus};
 use crate::{
     local::Workers,
     signals::{Interrupts, exit_on_interrupt},
     sweep::{
-        inputs::Inputs,
-        session::{Session, block_on},
+        doubts,
+        inputs::{Inputs, WITH_DEV_CUT, read_corpus},
+        session::{CANCEL_PATIENCE, Session, block_on},
         show::{counted, print_json},
         submit::SUBMISSIONS,
         upload::Upload,
@@ -38,15 +37,13 @@ use crate::{
     worker::cores,
 };
 
-/// How long a run that is stopping waits for the orchestrator to cancel the search and its sweeps.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
-
 /// The corpora that trials train on and are scored on.
-pub fn trial_corpora(spec: &SweepSpec, search: &Search, train: &Corpus) -> anyhow::Result<[Upload; 2]> {
+pub fn trial_corpora(spec: &SweepSpec, search: &Search, train: &Corpus, test: &Corpus) -> anyhow::Result<[Upload; 2]> {
     let (train, dev) = match &spec.corpus.dev {
         Some(dev) => (train.clone(), read_corpus(spec, dev)?),
         None => plan::cut_dev(train.clone(), spec.experiment.random_seed)?,
     };
+    doubts::warn_of_overlap("dev", &dev, test);
     let cut = if spec.corpus.dev.is_none() { WITH_DEV_CUT } else { "" };
     plan::check(&search.trial(0, &Point::new(), 0)?, &train, &dev).map_err(|error| anyhow!("{cut}{error}"))?;
     Ok([&train, &dev].map(Upload::of))
