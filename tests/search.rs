@@ -191,9 +191,11 @@ fn a_search_that_cannot_work_is_refused_before_any_training() {
     for (old, new, cause) in [
         ("cnn.dropout", "cnn.drop_out", "the nearest is `dropout`"),
         ("[corpus]", "[corpus]\ndev = 'test.jsonl'", "the dev set is the test set"),
+        ("[corpus]", "[corpus]\ndev = 'most.jsonl'", "the dev set is the test set, or most of it"),
         ("seeds = [4]", "seeds = [20]", "cut out as dev, `seeds` asks for 20"),
     ] {
         let project = project();
+        project.write("most.jsonl", &crate::project::corpus(62..90));
         project.edit("sweep.toml", old, new);
         project.start_sweep("--out out").fail(&["sweep.toml", cause]);
         assert!(!project.path("out").exists());

@@ -84,6 +84,17 @@ where
     answer.err().as_ref().map_or(Code::Ok, Status::code)
 }
 
+#[test]
+fn a_run_that_may_not_read_its_results_leaves_earlier_ones_alone() {
+    let farm = Farm::start(WITH_TLS);
+    farm.add("blind", "submit");
+    farm.project.sweep("--out out");
+    let before = farm.project.read("out/results.csv");
+    let flags = format!("--out out --server {} --config keys/blind/settings.toml", farm.url);
+    farm.project.start_sweep(&flags).fail(&["`read`"]);
+    assert_eq!(farm.project.read("out/results.csv"), before);
+}
+
 #[tokio::test]
 async fn each_right_opens_its_own_methods_and_no_others() {
     let farm = Farm::start(WITH_TLS);

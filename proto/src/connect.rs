@@ -24,6 +24,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long standbys are asked for a leader, and how often.
 const ELECTION_PATIENCE: Duration = Duration::from_secs(15);
 const ELECTION_PAUSE: Duration = Duration::from_millis(200);
+/// A wait that is longer than this is worth a line.
+const ELECTION_QUIET: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -37,7 +39,7 @@ pub enum ConnectError {
     Authority { path: PathBuf, cause: String },
     #[error("cannot set up TLS for {0}: {1}")]
     Tls(Uri, String),
-    #[error("no orchestrator answers at {0}")]
+    #[error("no leading orchestrator answers at {0}")]
     Unreachable(String),
 }
 
@@ -117,6 +119,7 @@ impl Servers {
     /// out an election for as long as a standby answers.
     pub async fn connect(&mut self) -> Result<Connection, ConnectError> {
         let (deadline, bearer) = (Instant::now() + ELECTION_PATIENCE, self.bearer.clone());
+        let mut quiet_until = Some(Instant::now() + ELECTION_QUIET);
         let mut probes = FuturesUnordered::new();
         // For each address, why it was no good; `None` while it is being asked.
         let mut failures = BTreeMap::new();
@@ -136,6 +139,9 @@ impl Servers {
                     return Ok(*connection);
                 }
                 Ok(Answer::Standby { leader }) => {
+                    if quiet_until.take_if(|until| Instant::now() > *until).is_some() {
+                        tracing::warn!("waiting for a leader; if none comes, the log of {url} says why");
+                    }
                     if Instant::now() < deadline {
                         let hinted = leader.as_deref().and_then(|leader| self.hinted(&endpoint, leader));
                         let hinted = hinted.filter(|hinted| hinted.uri() != endpoint.uri());

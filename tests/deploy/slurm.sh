@@ -33,7 +33,7 @@ eventually evgraft workers
 eventually sinfo
 job=$(sbatch --parsable --output job.log "$root/deploy/workers.sbatch" --server "$EVGRAFT_SERVER")
 evgraft sweep run sweep.toml --out out
-evgraft workers | tee /dev/stderr | grep -q ' 16 '
+evgraft workers | grep ' 0/16 '
 
 scancel --signal TERM "$job"
 completed() { scontrol show job "$job" | grep JobState=COMPLETED; }

@@ -10,15 +10,17 @@ use crate::terminal::say;
 /// Enough words to tell the share that has vectors to within a point or two.
 const SAMPLED_WORDS: usize = 5000;
 
-/// `seen` is the `role` set, whose labels have a say in the model.
-pub fn warn_of_overlap(role: &str, seen: &Corpus, scored: &Corpus) {
+/// Warns when the `scored` set repeats the `seen` set, whose labels have a say in the model. Returns the percentage of
+/// its sentences that do. Each set comes with its name.
+pub fn warn_of_overlap((seen_name, seen): (&str, &Corpus), (name, scored): (&str, &Corpus)) -> usize {
     let sentences: usize = scored.documents.iter().map(|document| document.sentences.len()).sum();
     let percent = 100 * shared_sentences(seen, scored) / sentences.max(1);
     if percent >= 10 {
         say(format_args!(
-            "warning: {percent}% of the scored sentences are in the {role} set too, which flatters the scores"
+            "warning: {percent}% of the {name} sentences are in the {seen_name} set too, which flatters the scores"
         ));
     }
+    percent
 }
 
 /// A word without a vector gets a random one, so vectors for another language would pass for a poor method.

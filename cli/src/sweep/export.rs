@@ -60,6 +60,7 @@ pub fn export(
     };
     let (harvest, status) = block_on(async { target.open(options, settings).await?.with(fetch).await })?;
     harvest.write(&out, !no_cells)?;
+    name_leftovers(&out, SEARCH_FILES);
     say(describe(&status));
     Ok(())
 }
@@ -75,6 +76,17 @@ pub fn check_writable(out: &Path) -> anyhow::Result<()> {
     let writable = std::fs::create_dir_all(out).and_then(|()| tempfile::tempfile_in(out));
     writable.map(drop).map_err(|error| anyhow!("cannot write to {}: {error}", out.display()))
 }
+
+/// Says which of `files`, which this run did not write, an earlier one left in `out`.
+pub fn name_leftovers(out: &Path, files: &[&str]) {
+    let left: Vec<&str> = files.iter().copied().filter(|file| out.join(file).exists()).collect();
+    if !left.is_empty() {
+        say(format_args!("warning: left in {} by an earlier run: {}", out.display(), left.join(", ")));
+    }
+}
+
+/// What only a search writes.
+pub const SEARCH_FILES: &[&str] = &["best.toml", "trials.csv", "search.html"];
 
 impl Harvest {
     pub async fn fetch(client: &mut Client, id: JobId) -> anyhow::Result<(Self, JobStatus)> {

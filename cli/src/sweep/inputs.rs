@@ -50,7 +50,7 @@ impl Inputs {
         if let Some(dev) = &spec.corpus.dev {
             ensure!(dev.exists(), "{}: `corpus.dev` names {}, which does not exist", path.display(), dev.display());
         }
-        doubts::warn_of_overlap("training", &train, &scored);
+        doubts::warn_of_overlap(("training", &train), ("scored", &scored));
         let in_spec = |error| anyhow!("{}: {error}", path.display());
         let for_trials = spec.search.as_ref().map(|search| trial_corpora(&spec, search, &train, &scored));
         let (for_trials, sources) = (for_trials.transpose().map_err(in_spec)?, spec.sources()?);

@@ -12,7 +12,7 @@ use evgraft_orchestrator::{
 };
 
 use super::{
-    export::{Harvest, check_writable},
+    export::{Harvest, SEARCH_FILES, check_writable, name_leftovers},
     inputs::Inputs,
     progress::Progress,
     search,
@@ -93,8 +93,12 @@ pub fn run(arguments: &Arguments, options: &Options, settings: &Settings) -> any
     })?;
     exit_on_interrupt()?;
     let (tally, Inputs { sweep, train, scored, .. }) = (cells.tally(reused), inputs);
-    Harvest { sweep, cells, train, scored, origin: submission.origin }.write(out, !arguments.no_cells)?;
-    say(summary(tally));
+    // A run that broke before it heard of any cell has nothing to put in the place of an earlier run's files.
+    if tally.done + tally.failed > 0 || !matches!(ending, Ending::Broken(_)) {
+        Harvest { sweep, cells, train, scored, origin: submission.origin }.write(out, !arguments.no_cells)?;
+        name_leftovers(out, SEARCH_FILES);
+        say(summary(tally));
+    }
     match ending {
         Ending::Finished => Ok(if tally.done == tally.cells { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
         Ending::Interrupted { exit_code } => Ok(exit_code.into()),

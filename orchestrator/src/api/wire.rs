@@ -60,7 +60,8 @@ impl From<ArtifactError> for Status {
 }
 
 pub(super) fn parse<T: FromStr<Err: Display>>(field: &str, text: &str) -> Result<T, Status> {
-    text.parse().map_err(|error| status(Code::InvalidArgument, format_args!("`{field}`: {error}")))
+    let refuse = |error| format!("`{field}` is not one that this server gave out, or is mistyped: {error}");
+    text.parse().map_err(|error| status(Code::InvalidArgument, refuse(error)))
 }
 
 pub(super) fn required<T>(field: &str, value: Option<T>) -> Result<T, Status> {

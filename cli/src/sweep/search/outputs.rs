@@ -15,7 +15,10 @@ use evgraft_orchestrator::{
 
 use super::{describe, to_json};
 use crate::{
-    sweep::{export::Harvest, show::print_json},
+    sweep::{
+        export::{Harvest, name_leftovers},
+        show::print_json,
+    },
     terminal::say,
 };
 
@@ -79,10 +82,7 @@ impl Outputs {
                 say(format_args!("wrote the winner's spec to {}", out.join("best.toml").display()));
                 winner.write(out, with_cells)?;
             }
-            None if out.join("results.csv").exists() => {
-                say(format_args!("results.csv and report.html in {} are from an earlier run", out.display()));
-            }
-            None => {}
+            None => name_leftovers(out, &["best.toml", "results.csv", "report.html"]),
         }
         say(describe(&self.status));
         Ok(())

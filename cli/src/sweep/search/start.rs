@@ -6,7 +6,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 use evgraft_core::{
     settings::Settings,
     spec::{Point, Search, SweepSpec, Tuning},
@@ -43,7 +43,9 @@ pub fn trial_corpora(spec: &SweepSpec, search: &Search, train: &Corpus, test: &C
         Some(dev) => (train.clone(), read_corpus(spec, dev)?),
         None => plan::cut_dev(train.clone(), spec.experiment.random_seed)?,
     };
-    doubts::warn_of_overlap("dev", &dev, test);
+    doubts::warn_of_overlap(("training", &train), ("dev", &dev));
+    let shared = doubts::warn_of_overlap(("dev", &dev), ("test", test));
+    ensure!(shared <= 50, "the dev set is the test set, or most of it, so test labels would choose the settings");
     let cut = if spec.corpus.dev.is_none() { WITH_DEV_CUT } else { "" };
     plan::check(&search.trial(0, &Point::new(), 0)?, &train, &dev).map_err(|error| anyhow!("{cut}{error}"))?;
     Ok([&train, &dev].map(Upload::of))

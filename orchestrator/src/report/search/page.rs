@@ -39,7 +39,7 @@ fn summary(results: &SearchResults) -> Markup {
         }
         p.notice {
             strong { "Dev labels chose the settings." }
-            " The scores on this page flatter the winner, since it was picked by them. No trial saw the test set."
+            " The scores on this page flatter the winner, since it was picked by them. No trial was scored on the test set."
             @if results.has_report { " Report " a href="report.html" { "the winner's scores on test" } "." }
         }
         @if let Some(note) = results.note { p.notice { strong { "Incomplete:" } " " (note) "." } }
