@@ -107,3 +107,26 @@ impl FromIterator<Verdict> for Tally {
 fn percent(part: u32, whole: u32) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * f64::from(part) / f64::from(whole) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users hold files in this layout. Changing it needs a new version, and a migration that reads these bytes.
+    #[test]
+    fn version_1_is_read() {
+        let scores = [[0; 8].as_slice(), &[0; 8], &50f64.to_le_bytes(), &[0; 24], &[0]].concat();
+        let mention = [[1, 2, 3, 7, 2, 1].as_slice(), &0.75f32.to_le_bytes()].concat();
+        let losses = [b"\x01\x01I\x01".as_slice(), &0.25f32.to_le_bytes()].concat();
+        let bytes =
+            [b"evgraft cell 1\n".as_slice(), &scores, &0.5f64.to_le_bytes(), b"\x01\x04fled", &mention, &losses];
+        let expected = CellDetails {
+            scores: Scores { f1: 50.0, ..Scores::default() },
+            threshold: 0.5,
+            seeds: vec!["fled".into()],
+            mentions: vec![Mention { document: 2, bytes: 3..7, verdict: Verdict::FalseAlarm, score: Some(0.75) }],
+            losses: vec![LossCurve { stage: "I".into(), epochs: vec![0.25] }],
+        };
+        assert_eq!(CellDetails::from_bytes(&bytes.concat()).unwrap(), expected);
+    }
+}

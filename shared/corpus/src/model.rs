@@ -114,3 +114,26 @@ impl Document {
         spans
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users hold files in this layout. Changing it needs a new version, and a migration that reads these bytes.
+    #[test]
+    fn version_1_is_read() {
+        let text = b"evgraft corpus 1\n\x01\x01d\x07Al fled\x02\x00\x02\x03\x07\x01\x00\x02".as_slice();
+        let bytes = [text, b"\x01\x03PER\x00\x02\x00\x02\x01", b"\x01\x02Go\x03\x07\x01\x03Who\x00\x02"].concat();
+        let (name, verb) = (ByteSpan::new(0, 2), ByteSpan::new(3, 7));
+        let arguments = vec![Argument { role: "Who".into(), span: name }];
+        let expected = Document {
+            id: "d".into(),
+            text: "Al fled".into(),
+            tokens: vec![name, verb],
+            sentences: vec![TokenSpan::new(0, 2)],
+            entities: vec![Entity { label: "PER".into(), span: name, head: name, given: true }],
+            events: vec![Event { label: "Go".into(), trigger: verb, arguments }],
+        };
+        assert_eq!(Corpus::from_bytes(&bytes).unwrap().documents, [expected]);
+    }
+}
