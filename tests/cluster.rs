@@ -8,5 +8,6 @@ mod faults;
 mod fence;
 mod limits;
 mod link;
+mod protection;
 mod search;
 mod setup;

@@ -202,3 +202,36 @@ fn upload_prints_the_ids_of_stored_artifacts() {
     }
     farm.project.start(&format!("upload corpus vectors.bin --server {}", farm.url)).fail(&["vectors.bin"]);
 }
+
+#[test]
+fn an_idempotency_key_does_not_cover_another_priority() {
+    let farm = crate::security::Farm::start("");
+    let submit = |priority| {
+        farm.project
+            .start(&format!("sweep submit sweep.toml --idempotency-key k --priority {priority} --server {}", farm.url))
+    };
+    assert_eq!([1, 1].map(|priority| submit(priority).succeed().stdout), ["1\n", "1\n"]);
+    submit(2).fail(&["used for sweep 1", "another priority"]);
+}
+
+#[test]
+fn the_sweeps_of_a_search_are_deleted_only_with_it() {
+    let farm = crate::security::Farm::start("");
+    let (project, mut server) = (&farm.project, farm.server);
+    let grid = "[search]\nsampler = 'grid'\nspace = { method = ['lookup'] }";
+    project.write("sweep.toml", &(project.read("sweep.toml") + grid));
+    let start = |command: &str| project.start(&format!("{command} --server {}", farm.url));
+    start("sweep submit sweep.toml").succeed();
+    server.wait_for("sweep 1 submitted");
+    start("sweep delete 1 --force").fail(&["`evgraft search delete 1`"]);
+
+    // The search could not succeed if its only trial had been cancelled. Sweep 2 is the winner's.
+    let _worker = start("worker --slots 1");
+    start("search watch 1").succeed();
+    for id in [1, 2] {
+        start(&format!("sweep delete {id}")).fail(&["`evgraft search delete 1`"]);
+    }
+    start("search export 1 --out out").succeed();
+    start("search delete 1").succeed();
+    start("sweep status 2").fail(&["there is no sweep 2"]);
+}

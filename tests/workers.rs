@@ -234,3 +234,13 @@ fn a_worker_of_another_task_version_is_turned_away_and_costs_no_task_anything() 
     let _worker = farm.worker("");
     assert_eq!(run.succeed().run_and_reused(), (farm.cells, 0));
 }
+
+#[test]
+fn a_worker_that_is_turned_away_is_not_replaced() {
+    let farm = crate::security::Farm::start(crate::security::TOKENS_ONLY);
+    let flags = format!("--out out --server {} --workers 2 --set token_file=keys/admin/token", farm.url);
+    let run = farm.project.start_sweep(&flags).fail(&[]);
+    let error = run.log.lines().last().unwrap();
+    assert!(error.contains("no worker is left") && error.contains("lacks the right `work`"), "{}", run.log);
+    assert_eq!((run.count("and is replaced"), run.count("worker_restarts")), (0, 0));
+}

@@ -12,7 +12,7 @@ use anyhow::{anyhow, bail};
 use evgraft_core::{security::Token, settings::Settings};
 use futures::future;
 use tokio::{
-    io::{AsyncBufReadExt, BufReader},
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::{Child, ChildStdin, Command},
 };
 
@@ -34,6 +34,13 @@ pub struct Process {
 impl Process {
     pub async fn exited(&mut self) -> io::Result<ExitStatus> {
         self.child.wait().await
+    }
+
+    /// Why a worker that has exited was turned away for good, which is all that a worker prints.
+    async fn refusal(&mut self) -> Option<String> {
+        let mut cause = String::new();
+        self.child.stdout.take()?.read_to_string(&mut cause).await.ok()?;
+        (!cause.is_empty()).then_some(cause)
     }
 
     /// Safe at any moment: whatever a client was told is already durable.
@@ -77,7 +84,7 @@ impl Launcher {
 
     fn worker(&self, servers: &[String]) -> anyhow::Result<Process> {
         let servers = servers.iter().map(|server| format!("--server={server}"));
-        self.start(|command| command.args(["worker", "--slots", "1"]).args(servers).stdout(Stdio::null()))
+        self.start(|command| command.args(["worker", "--slots", "1"]).args(servers).stdout(Stdio::piped()))
     }
 }
 
@@ -97,20 +104,24 @@ impl Workers {
         Ok(())
     }
 
-    /// Replaces workers that exit. It returns when the last one is gone for good, and never if none was started.
+    /// Replaces workers that exit, unless they were turned away. It returns when the last one is gone for good, and
+    /// never if none was started.
     pub async fn supervise(&mut self, launcher: &Launcher, servers: &[String]) -> anyhow::Error {
         while !self.running.is_empty() {
             let exits = self.running.iter_mut().map(|(process, _)| Box::pin(process.exited()));
             let (status, index, _) = future::select_all(exits).await;
             let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
-            match self.running.swap_remove(index) {
-                (_, 0) if self.running.is_empty() => {
+            let (mut process, restarts) = self.running.swap_remove(index);
+            match (process.refusal().await, restarts) {
+                (Some(cause), _) if self.running.is_empty() => return anyhow!("no worker is left: {cause}"),
+                (Some(_), _) => tracing::warn!("a worker was turned away, and is not replaced"),
+                (None, 0) if self.running.is_empty() => {
                     return anyhow!(
                         "no worker is left: the last one stopped ({status}), and `worker_restarts` is used up"
                     );
                 }
-                (_, 0) => tracing::warn!("a worker stopped ({status}), too often to be replaced again"),
-                (_, restarts) => {
+                (None, 0) => tracing::warn!("a worker stopped ({status}), too often to be replaced again"),
+                (None, restarts) => {
                     tracing::warn!("a worker stopped ({status}), and is replaced");
                     match launcher.worker(servers) {
                         Ok(process) => self.running.push((process, restarts - 1)),

@@ -15,7 +15,7 @@ use evgraft_orchestrator::{
     api::{Listener, Role},
     artifacts::{Artifacts, Place},
     fleet::{Fleet, Unfinished},
-    leadership::{Alone, Orchestrator, Seat},
+    leadership::{Alone, Orchestrator, Protection, Safeguard, Seat},
     schedule::Policy,
     store::{Embedded, Records},
 };
@@ -53,6 +53,9 @@ pub struct Arguments {
     /// Where standbys send workers and clients while this orchestrator leads [default: the address that it listens on]
     #[arg(long, value_name = "URL", conflicts_with = "state", value_parser = origin)]
     advertise: Option<String>,
+    /// Serve a fleet that has used TLS or tokens without them, and record that it no longer needs them
+    #[arg(long)]
+    lower_protection: bool,
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, String> {
@@ -86,15 +89,24 @@ pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyh
             Some(url) => Place::open(url, settings.cluster.s3_instance_credentials)?,
             None => Place::folder(default_artifacts(&arguments.state.unwrap_or_default()))?,
         };
-        let service = serve(seat.clone(), place, policy, &listener).map(|Err(error)| error);
+        let security = &settings.security;
+        let own = Protection { tls: security.tls_cert.is_some(), tokens: security.tokens_file.is_some() };
+        let safeguard = Safeguard { own, may_lower: arguments.lower_protection };
+        let service = serve(seat.clone(), place, policy, safeguard, &listener).map(|Err(error)| error);
         let stopped = run_service(options.supervised, service).await;
         seat.resign().await;
         stopped
     })
 }
 
-async fn serve(seat: Arc<dyn Seat>, place: Place, policy: Policy, listener: &Listener) -> anyhow::Result<Infallible> {
-    let orchestrator = Orchestrator::start(seat, place, policy).await?;
+async fn serve(
+    seat: Arc<dyn Seat>,
+    place: Place,
+    policy: Policy,
+    safeguard: Safeguard,
+    listener: &Listener,
+) -> anyhow::Result<Infallible> {
+    let orchestrator = Orchestrator::start(seat, place, policy, safeguard).await?;
     writeln!(io::stdout(), "{}", listener.url())?;
     Ok(orchestrator.run(listener).await?)
 }

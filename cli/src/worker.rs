@@ -1,9 +1,12 @@
 //! `evgraft worker`: runs a worker.
 
-use std::num::NonZeroU16;
+use std::{
+    io::{self, Write},
+    num::NonZeroU16,
+};
 
-use evgraft_agent::Device;
 pub use evgraft_agent::cores;
+use evgraft_agent::{AgentError, Device};
 use evgraft_core::settings::Settings;
 use evgraft_proto::Servers;
 use tokio::runtime::Builder;
@@ -40,7 +43,12 @@ pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyh
     };
     block_on(Builder::new_current_thread(), async {
         let mut stop = StopRequests::catch(options.supervised)?;
-        Ok(evgraft_agent::run(agent, settings, async || stop.next().await).await?)
+        let ending = evgraft_agent::run(agent, settings, async || stop.next().await).await;
+        if let (true, Err(refusal @ AgentError::Refused(_))) = (options.supervised, &ending) {
+            // This tells the command that started it not to start another.
+            write!(io::stdout(), "{refusal}").and_then(|()| io::stdout().flush()).ok();
+        }
+        Ok(ending?)
     })
 }
 

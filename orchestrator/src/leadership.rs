@@ -11,6 +11,7 @@ mod alone;
 #[cfg(feature = "etcd")]
 mod elected;
 mod guard;
+mod protection;
 
 use std::{
     convert::Infallible,
@@ -24,6 +25,7 @@ pub use elected::Elected;
 use evgraft_core::stored::Stored;
 use futures::future::BoxFuture;
 use guard::Guard;
+pub use protection::{Protection, Safeguard};
 use serde::{Deserialize, Serialize};
 use tokio::{
     sync::{mpsc, watch},
@@ -57,6 +59,11 @@ pub enum LeadError {
     Serve(ServeError),
     #[error("{0} has lost the marker that it had when this orchestrator started: is it still mounted?")]
     MarkerLost(String),
+    #[error(
+        "this fleet uses {0}, which this orchestrator lacks: is `--config` missing? To lower the fleet's protection on \
+         purpose, stop its other orchestrators and start this one once with `--lower-protection`"
+    )]
+    Unprotected(&'static str),
 }
 
 impl From<ServeError> for LeadError {
@@ -68,7 +75,13 @@ impl From<ServeError> for LeadError {
 impl LeadError {
     /// Whether a new term would only meet it again.
     fn is_lasting(&self) -> bool {
-        matches!(self, Self::Serve(_) | Self::Fleet(FleetError::Store(StoreError::Record { .. })))
+        matches!(
+            self,
+            Self::Serve(_)
+                | Self::Unprotected(_)
+                | Self::Store(StoreError::Record { .. })
+                | Self::Fleet(FleetError::Store(StoreError::Record { .. }))
+        )
     }
 }
 
@@ -80,6 +93,9 @@ type Leader = watch::Sender<Option<String>>;
 pub trait Seat: Send + Sync {
     /// Whether others may hold it, so that being a standby is no fault.
     fn is_shared(&self) -> bool;
+
+    /// Reads a key of the fleet's state without holding the seat.
+    fn peek<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Vec<u8>>>;
 
     /// Checks that `place` is where this fleet keeps its artifacts, or makes it so. Returns its marker, if it needs one.
     fn join<'a>(&'a self, place: &'a Place) -> Reply<'a, Option<Marker>>;
@@ -131,15 +147,23 @@ pub struct Orchestrator {
     place: Place,
     marker: Option<Marker>,
     policy: Policy,
+    safeguard: Safeguard,
     leader: Leader,
     first_term: Option<Term>,
 }
 
 impl Orchestrator {
     /// It fails for whatever is wrong at the start. With a seat of its own, it has loaded the jobs when this returns.
-    pub async fn start(seat: Arc<dyn Seat>, place: Place, policy: Policy) -> Result<Self, LeadError> {
+    pub async fn start(
+        seat: Arc<dyn Seat>,
+        place: Place,
+        policy: Policy,
+        safeguard: Safeguard,
+    ) -> Result<Self, LeadError> {
+        safeguard.check(&*seat).await?;
         let marker = seat.join(&place).await?;
-        let mut orchestrator = Self { seat, place, marker, policy, leader: Leader::new(None), first_term: None };
+        let mut orchestrator =
+            Self { seat, place, marker, policy, safeguard, leader: Leader::new(None), first_term: None };
         if orchestrator.seat.is_shared() {
             guard::probe(&*orchestrator.place.blobs()).await?;
         } else {
@@ -206,6 +230,7 @@ impl Orchestrator {
             report,
         });
         let load = async {
+            self.safeguard.check_and_record(&*guard).await?;
             // With no leader, no task uses up its retries on an artifact store that is down.
             guard::probe(&*guard.blobs).await?;
             if self.marker.is_some() && self.place.marker().await? != self.marker {

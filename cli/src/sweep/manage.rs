@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use evgraft_core::settings::Settings;
 use evgraft_orchestrator::{
     api::{Client, ClientError},
-    fleet::JobStatus,
+    fleet::{FleetError, JobStatus},
     schedule::JobId,
 };
 
@@ -71,10 +71,14 @@ pub async fn delete(
 ) -> anyhow::Result<()> {
     let delete = async |client: &mut Client| {
         for id in ids.into_iter().map(JobId) {
-            if force {
-                client.cancel(id).await?;
+            match client.delete(id).await {
+                // A sweep that is refused for another cause must not be cancelled on the way.
+                Err(error) if force && error.to_string().contains(&FleetError::StillRunning(id).to_string()) => {
+                    client.cancel(id).await?;
+                    client.delete(id).await?;
+                }
+                deleted => deleted?,
             }
-            client.delete(id).await?;
             say(format_args!("deleted sweep {id}"));
         }
         Ok(())

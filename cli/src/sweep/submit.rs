@@ -22,8 +22,8 @@ use super::{
 use crate::terminal::say;
 
 /// How often a sweep is submitted, if the orchestrator finds that it has lost or damaged artifacts. It finds them one
-/// by one: the training set, the test set, and then the results.
-pub const SUBMISSIONS: usize = 4;
+/// by one: the vectors, the training set, the test set, and then the results.
+pub const SUBMISSIONS: usize = 5;
 
 #[derive(clap::Args)]
 pub struct Request {

@@ -93,7 +93,8 @@ impl SweepService for Api {
     async fn delete_sweep(&self, request: Request<v1::DeleteSweepRequest>) -> Reply<v1::DeleteSweepResponse> {
         let (caller, v1::DeleteSweepRequest { sweep_id, wait, allow_missing }) =
             (Caller::of(&request)?, request.into_inner());
-        let delete = async { Ok::<_, Status>(self.0.clone().delete(self.own_job(caller, sweep_id).await?).await?) };
+        let delete =
+            async { Ok::<_, Status>(self.0.clone().delete_sweep(self.own_job(caller, sweep_id).await?).await?) };
         match delete.await {
             Err(status) if allow_missing && status.code() == Code::NotFound => {}
             deleted => deleted?,

@@ -1,5 +1,6 @@
 //! The services over a real socket and store, with the test playing the worker.
 
+mod admission;
 mod jobs;
 mod results;
 mod searches;

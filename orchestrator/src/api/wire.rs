@@ -26,7 +26,9 @@ impl From<FleetError> for Status {
             FleetError::Invalid(_) => Code::InvalidArgument,
             FleetError::TooLarge(_) => Code::ResourceExhausted,
             FleetError::UnknownJob(_) | FleetError::UnknownCell { .. } => Code::NotFound,
-            FleetError::NotDone { .. } | FleetError::StillRunning(_) => Code::FailedPrecondition,
+            FleetError::NotDone { .. } | FleetError::StillRunning(_) | FleetError::PartOfSearch { .. } => {
+                Code::FailedPrecondition
+            }
             FleetError::KeyReused(_) | FleetError::SearchKeyReused(_) => Code::AlreadyExists,
             FleetError::UnknownSearch(_) => Code::NotFound,
             FleetError::SearchRunning(_) => Code::FailedPrecondition,

@@ -90,8 +90,17 @@ impl Fleet {
         self.start(id, plan).await
     }
 
+    /// Deletes a job for a client. A search needs its sweeps for as long as it exists.
+    pub async fn delete_sweep(self: Arc<Self>, id: JobId) -> Result<(), FleetError> {
+        let search = self.state.lock().await.job(id)?.record.search;
+        match search {
+            Some(search) if self.search(search).await.is_ok() => Err(FleetError::PartOfSearch { id, search }),
+            _ => self.delete(id).await,
+        }
+    }
+
     /// Takes an ended job off the list at once. What only it used is freed afterwards: see [`Fleet::freed`].
-    pub async fn delete(self: Arc<Self>, id: JobId) -> Result<(), FleetError> {
+    pub(super) async fn delete(self: Arc<Self>, id: JobId) -> Result<(), FleetError> {
         let delete = async move {
             let _turn = self.turn(id).await?;
             let record = self.state.lock().await.job(id)?.record.clone();

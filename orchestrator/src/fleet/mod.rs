@@ -4,6 +4,7 @@
 //! sees every task in exactly one of the two places. The lock is never held while the store is read or written.
 
 mod admit;
+mod check;
 mod claims;
 mod collect;
 mod corpora;
@@ -67,11 +68,15 @@ pub enum FleetError {
     NotDone { id: JobId, cell: u32 },
     #[error("sweep {0} is still running: cancel it first")]
     StillRunning(JobId),
+    #[error(
+        "sweep {id} is a part of search {search}: `evgraft search delete {search}` deletes the search with its sweeps"
+    )]
+    PartOfSearch { id: JobId, search: u64 },
     #[error("sweep {id} is deleted, but its results are not freed yet: {cause}")]
     NotFreed { id: JobId, cause: String },
     #[error("a stored result cannot be read: {0}")]
     BadResult(String),
-    #[error("this idempotency key was used for sweep {0}, which is another sweep")]
+    #[error("this idempotency key was used for sweep {0}, which is another sweep or has another priority")]
     KeyReused(JobId),
     #[error("there is no search {0}")]
     UnknownSearch(u64),

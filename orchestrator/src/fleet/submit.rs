@@ -3,12 +3,9 @@
 use std::{sync::Arc, time::SystemTime};
 
 use evgraft_core::spec::Sweep;
-use tokio::task::spawn_blocking;
 
 use super::{Fleet, FleetError, Job, JobStatus, State, Unfinished, admit::parse, graph::Graph};
 use crate::{
-    artifacts::ArtifactError,
-    plan,
     schedule::JobId,
     store::{JobRecord, JobState, Origin, Tally},
 };
@@ -62,11 +59,12 @@ pub(super) fn check_texts(what: &str, json: &str, owner: &str, idempotency_key: 
 }
 
 impl Fleet {
-    /// Stores and starts nothing, and needs none of the sweep's artifacts.
+    /// Stores and starts nothing, and checks those of the sweep's artifacts that are stored.
     pub async fn estimate(&self, sweep: &str) -> Result<Estimate, FleetError> {
         check_size("the sweep", sweep, MOST_TEXT_BYTES)?;
-        let plan = self.plan(parse(sweep)?).await?;
-        Ok(plan.estimate())
+        let sweep = parse(sweep)?;
+        self.check_stored(&sweep).await?;
+        Ok(self.plan(sweep).await?.estimate())
     }
 
     pub async fn submit(self: Arc<Self>, submission: Submission) -> Result<JobStatus, FleetError> {
@@ -130,24 +128,6 @@ impl Fleet {
         Ok(status)
     }
 
-    /// Makes the client's checks again, since anything may call the API.
-    pub(super) async fn check(&self, sweep: &Sweep) -> Result<(), FleetError> {
-        self.claim_inputs(sweep).await?;
-        let _turn = self.corpus_turn.lock().await;
-        let (train, scored) = self.corpora(sweep).await?;
-        let experiment = sweep.experiment().clone();
-        spawn_blocking(move || plan::check(&experiment, &train, &scored).map_err(FleetError::invalid)).await?
-    }
-
-    pub(super) async fn claim_inputs(&self, sweep: &Sweep) -> Result<(), FleetError> {
-        for id in sweep.artifacts() {
-            if !self.claim_if_stored(id).await? {
-                return Err(ArtifactError::Missing(id).into());
-            }
-        }
-        Ok(())
-    }
-
     /// A local run takes the place of the earlier runs of the same sweep. It holds all of their results.
     async fn forget_earlier_runs(&self, id: JobId) -> Result<(), FleetError> {
         let is_local_run = |job: &Job| job.record.local && job.record.search.is_none();
@@ -173,7 +153,8 @@ impl State {
         let Some(&id) = self.submitted.get(&(record.owner.clone(), record.idempotency_key.clone())) else {
             return Ok(None);
         };
-        if self.job(id)?.record.sweep == record.sweep {
+        let earlier = &self.job(id)?.record;
+        if earlier.sweep == record.sweep && earlier.priority == record.priority {
             self.status(id).map(Some)
         } else {
             Err(FleetError::KeyReused(id))

@@ -43,6 +43,10 @@ impl Seat for Alone {
         false
     }
 
+    fn peek<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Vec<u8>>> {
+        Box::pin(async move { Ok(self.open().await?.get(vec![key.into()]).await?.pop().flatten()) })
+    }
+
     fn join<'a>(&'a self, place: &'a Place) -> Reply<'a, Option<Marker>> {
         Box::pin(async move {
             Ok(if self.artifacts_apart { Some(place.claim(self.fleet().await?.0).await?) } else { None })

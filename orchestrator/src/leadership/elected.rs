@@ -66,6 +66,10 @@ impl Seat for Elected {
         true
     }
 
+    fn peek<'a>(&'a self, key: &'a str) -> Reply<'a, Option<Vec<u8>>> {
+        Box::pin(async move { Ok(self.etcd.peek(key).await.map_err(StoreError::from)?) })
+    }
+
     fn join<'a>(&'a self, place: &'a Place) -> Reply<'a, Option<Marker>> {
         Box::pin(self.check(place))
     }

@@ -53,6 +53,11 @@ impl Etcd {
         Ok(first(&read).map(|entry| entry.into_key_value().1))
     }
 
+    /// The value of a key of the store, for an orchestrator that does not lead.
+    pub async fn peek(&self, key: &str) -> Result<Option<Vec<u8>>, EtcdError> {
+        self.read(&in_store(key)).await
+    }
+
     /// Gives a key outside the store this value unless it has one, and returns the value that it then has.
     pub async fn write_once(&self, name: &str, value: Vec<u8>) -> Result<Vec<u8>, EtcdError> {
         // An etcd that is full refuses any transaction with a write in it.
@@ -74,6 +79,10 @@ impl Etcd {
     }
 }
 
+fn in_store(key: &str) -> String {
+    format!("state/{key}")
+}
+
 impl From<EtcdError> for StoreError {
     fn from(error: EtcdError) -> Self {
         Self::Unavailable(error.to_string())
@@ -89,7 +98,7 @@ pub struct EtcdStore {
 
 impl EtcdStore {
     fn key(&self, key: &str) -> String {
-        format!("{}state/{key}", self.etcd.prefix)
+        self.etcd.key(&in_store(key))
     }
 
     fn while_leader(&self, operations: Vec<TxnOp>) -> Txn {

@@ -38,6 +38,15 @@ pub trait Stored: Serialize + DeserializeOwned {
     }
 }
 
+/// The envelope of word vectors without their body, by which a crate that cannot read them still knows them.
+#[derive(Serialize, serde::Deserialize)]
+pub struct VectorTable;
+
+impl Stored for VectorTable {
+    const KIND: &'static str = "vector table";
+    const VERSION: u32 = 1;
+}
+
 fn split_header<'a>(bytes: &'a [u8], kind: &str) -> Option<(u32, &'a [u8])> {
     let rest = bytes.strip_prefix(format!("evgraft {kind} ").as_bytes())?;
     let end = rest.iter().take(11).position(|&byte| byte == b'\n')?;

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use evgraft_core::stored::Stored;
+use evgraft_core::stored::{Stored, VectorTable};
 use serde::{Deserialize, Serialize};
 
 use super::VectorsError;
@@ -24,8 +24,8 @@ pub(super) struct Header {
 }
 
 impl Stored for Header {
-    const KIND: &'static str = "vector table";
-    const VERSION: u32 = 1;
+    const KIND: &'static str = VectorTable::KIND;
+    const VERSION: u32 = VectorTable::VERSION;
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
