@@ -82,7 +82,7 @@ pub enum FleetError {
     UnknownSearch(u64),
     #[error("search {0} is still running: cancel it first")]
     SearchRunning(u64),
-    #[error("this idempotency key was used for search {0}, which is another search")]
+    #[error("this idempotency key was used for search {0}, which is another search or has another priority")]
     SearchKeyReused(u64),
     #[error(transparent)]
     Store(#[from] StoreError),

@@ -141,7 +141,7 @@ impl Fleet {
             !idempotency_key.is_empty() && (&earlier.owner, &earlier.idempotency_key) == (&owner, &idempotency_key)
         };
         if let Some(earlier) = self.searches.entries.lock().await.values().find(has_key) {
-            return if earlier.record().tuning == json {
+            return if (earlier.record().tuning, earlier.record().priority) == (json, priority) {
                 Ok(earlier.id)
             } else {
                 Err(FleetError::SearchKeyReused(earlier.id))
