@@ -208,5 +208,5 @@ fn a_dev_set_that_has_test_sentences_gets_a_warning() {
     project.write("dev.jsonl", &corpus(72..96));
     project.edit("sweep.toml", "[corpus]", "[corpus]\ndev = 'dev.jsonl'");
     let log = project.start("sweep submit sweep.toml --dry-run").succeed().log;
-    assert!(log.contains("of the scored sentences are in the dev set too"), "{log}");
+    assert!(log.contains("50% of the test sentences are in the dev set too"), "{log}");
 }
