@@ -1,6 +1,7 @@
 //! `evgraft serve`: runs an orchestrator.
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     io::{self, Write},
     net::{SocketAddr, ToSocketAddrs},
@@ -9,8 +10,8 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
-use evgraft_core::settings::Settings;
+use anyhow::{Context, bail};
+use evgraft_core::{id::ArtifactId, settings::Settings};
 use evgraft_orchestrator::{
     api::{Listener, Role},
     artifacts::{Artifacts, Place},
@@ -45,9 +46,10 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR", group = "store")]
     state: Option<PathBuf>,
     /// Keep jobs and results in etcd, and elect a leader through it; repeat it or use commas to name each member
-    #[arg(long, value_name = "URL", group = "store", value_delimiter = ',', requires = "artifacts")]
+    #[arg(long, value_name = "URL", group = "store", value_delimiter = ',')]
     etcd: Vec<String>,
-    /// Where corpora, vectors, models and predictions are kept: a folder or s3://BUCKET/PREFIX [default: STATE/artifacts]
+    /// Where corpora, vectors, models and predictions are kept: a folder or s3://BUCKET/PREFIX [default: STATE/artifacts,
+    /// or with --etcd a folder among the user's data]
     #[arg(long, value_name = "URL")]
     artifacts: Option<String>,
     /// Where standbys send workers and clients while this orchestrator leads [default: the address that it listens on]
@@ -72,6 +74,13 @@ pub fn default_artifacts(state: &Path) -> PathBuf {
     state.join("artifacts")
 }
 
+/// It serves the orchestrators of one host. The fleet's marker turns away one that has another such folder.
+fn default_etcd_artifacts(etcd: &[String], settings: &Settings) -> anyhow::Result<PathBuf> {
+    let data = dirs::data_dir().context("this user has no data folder: name a place with --artifacts")?;
+    let fleet = serde_json::to_vec(&(BTreeSet::from_iter(etcd), &settings.cluster.etcd_prefix))?;
+    Ok(data.join("evgraft").join(format!("artifacts-{:.12}", ArtifactId::of(&fleet))))
+}
+
 pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyhow::Result<()> {
     let Settings { lease, retries, backoff, crash_limit, .. } = *settings;
     let grace = lease.min(if options.supervised { LOCAL_GRACE } else { GRACE });
@@ -85,9 +94,10 @@ pub fn run(arguments: Arguments, options: &Options, settings: &Settings) -> anyh
             Some(state) => Arc::new(Alone { state, artifacts_apart: arguments.artifacts.is_some() }),
             None => elected(&arguments.etcd, advertised(&arguments, &listener)?, settings)?,
         };
-        let place = match &arguments.artifacts {
-            Some(url) => Place::open(url, settings.cluster.s3_instance_credentials)?,
-            None => Place::folder(default_artifacts(&arguments.state.unwrap_or_default()))?,
+        let place = match (&arguments.artifacts, &arguments.state) {
+            (Some(url), _) => Place::open(url, settings.cluster.s3_instance_credentials)?,
+            (None, Some(state)) => Place::folder(default_artifacts(state))?,
+            (None, None) => Place::folder(default_etcd_artifacts(&arguments.etcd, settings)?)?,
         };
         let security = &settings.security;
         let own = Protection { tls: security.tls_cert.is_some(), tokens: security.tokens_file.is_some() };

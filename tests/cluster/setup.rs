@@ -16,7 +16,6 @@ fn a_wrong_choice_of_stores_is_explained() {
     let project = Project::new();
     let refused = |flags: &str, cause: &str| project.start(format!("{SERVE} {flags}").trim()).fail(&[cause]).log;
     refused("", "--state <DIR>|--etcd <URL>");
-    refused("--etcd 127.0.0.1:0", "--artifacts <URL>");
     refused("--state farm --artifacts gs://bucket", "s3://BUCKET/PREFIX");
     assert!(!refused("--state farm --set etcd_password=hunter2", "EVGRAFT_ETCD_PASSWORD").contains("hunter2"));
     let cause = if cfg!(feature = "etcd") { "with no user, password or path" } else { "--features etcd" };
@@ -49,6 +48,22 @@ fn orchestrators_of_one_fleet_need_the_same_artifacts() {
     std::fs::remove_file(project.path("blobs/evgraft-fleet")).unwrap();
     first.signal(Signal::TERM);
     second.wait_for("is it still mounted?");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn by_default_only_the_orchestrators_of_one_host_share_artifacts() {
+    let project = Project::new();
+    let etcd = Etcd::start(&project, 1);
+    let serve = |home| {
+        let mut command = project.command(&format!("{SERVE} --etcd {}", etcd.urls()[0]));
+        command.env("HOME", project.path(home));
+        crate::process::Running::start(command)
+    };
+    let mut first = serve("here");
+    first.wait_for("leading");
+    serve("here").wait_for("standing by");
+    serve("elsewhere").fail(&["is not where this fleet keeps its artifacts"]);
 }
 
 /// Writes `ca.pem`, and `cert.pem` and `key.pem` for both ends.
